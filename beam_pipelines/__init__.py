@@ -1,0 +1,1 @@
+"""Apache Beam pipelines that prepare and score datasets."""

@@ -1,0 +1,1 @@
+"""SavedModels for TF Serving, and a client for them."""

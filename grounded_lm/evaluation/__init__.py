@@ -1,0 +1,1 @@
+"""Perplexity, caption metrics, word error rate and reports."""

@@ -1,0 +1,1 @@
+"""Scoring, search and rescoring: strings in, results out."""

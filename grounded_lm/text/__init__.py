@@ -1,0 +1,1 @@
+"""The one tokenizer, vocabulary learning and word vectors."""

@@ -1,0 +1,1 @@
+"""Decoding frames by time, and pretrained frame encoders."""
