@@ -1,7 +1,10 @@
 """A prepared dataset on disk."""
 
+import collections
+import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -74,11 +77,29 @@ class Dataset:
 
     def clips(self, split: str) -> Iterator[records.Clip]:
         """Streams a split in its stored order."""
+        count = 0
         for shard in self.shards(split):
             try:
                 for record in tf.compat.v1.io.tf_record_iterator(shard):
+                    count += 1
                     yield records.deserialize(record, self.width)
             except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
                 raise UserError(
                     f"{shard} is corrupt or missing. Restore it, or prepare the dataset again."
                 ) from error
+        if count != self.splits[split].clips:
+            raise UserError(
+                f"the {split} shards in {self.path} hold {count:,} records, but {INFO_FILE} lists "
+                f"{self.splits[split].clips:,}. Restore them, or prepare the dataset again."
+            )
+
+
+@contextlib.contextmanager
+def naming_bad_shards(datasets: Sequence[Dataset], splits: Sequence[str]) -> Iterator[None]:
+    """Turns a read error from `tf.data` into one that names the shard."""
+    try:
+        yield
+    except (tf.errors.DataLossError, tf.errors.NotFoundError):
+        for dataset, split in itertools.product(datasets, splits):
+            collections.deque(dataset.clips(split), maxlen=0)
+        raise

@@ -1,0 +1,69 @@
+"""Where training runs: the devices of one machine, several machines, or a TPU."""
+
+import dataclasses
+import json
+import os
+
+import tensorflow as tf
+
+from grounded_lm.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    strategy: tf.distribute.Strategy
+    worker: int = 0  # This process's number. Worker 0 is the chief, and only it writes.
+    workers: int = 1
+    is_tpu: bool = False
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    @property
+    def replicas(self) -> int:
+        return int(self.strategy.num_replicas_in_sync)
+
+    @property
+    def local_replicas(self) -> int:
+        return self.replicas // self.workers
+
+    def total(self, values: list[float]) -> list[float]:
+        """Sums each value over the workers, all of which must call this."""
+        if self.workers == 1:
+            return values
+        share = tf.constant(values, tf.float64) / self.local_replicas
+        shares = self.strategy.experimental_distribute_values_from_function(lambda _: share)
+        return list(self.strategy.reduce("SUM", shares, axis=None).numpy().tolist())
+
+
+def _multi_worker() -> Cluster:
+    try:
+        settings = json.loads(os.environ["TF_CONFIG"])
+        jobs, task = settings["cluster"], settings["task"]
+        hosts = [*jobs.get("chief", []), *jobs.get("worker", [])]
+        worker = hosts.index(jobs[task["type"]][task["index"]])
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(
+            "--strategy=multi_worker needs the variable TF_CONFIG, such as "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from error
+    return Cluster(tf.distribute.MultiWorkerMirroredStrategy(), worker, len(hosts))
+
+
+def _tpu(address: str) -> Cluster:
+    if not address:  # Without one, the resolver would go looking on the network.
+        raise UserError("--strategy=tpu needs --tpu: a TPU's name or address, or `local`.")
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address)
+    tf.config.experimental_connect_to_cluster(resolver)
+    tf.tpu.experimental.initialize_tpu_system(resolver)
+    return Cluster(tf.distribute.TPUStrategy(resolver), is_tpu=True)
+
+
+def connect(name: str = "mirrored", tpu: str = "") -> Cluster:
+    """Call this before any other TensorFlow op runs."""
+    if tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.enable_op_determinism()
+    if name == "multi_worker":
+        return _multi_worker()
+    return _tpu(tpu) if name == "tpu" else Cluster(tf.distribute.MirroredStrategy())

@@ -1,0 +1,106 @@
+"""Makes the tiny datasets and models of the tests. Only a clip's features reveal its noun."""
+
+import dataclasses
+import os
+
+import numpy as np
+import tensorflow as tf
+
+from grounded_lm import config as configs
+from grounded_lm import files, presets
+from grounded_lm.data import records
+from grounded_lm.data.dataset import INFO_FILE, Dataset, Split
+from grounded_lm.models.build import build_model
+from grounded_lm.runs import Run
+from grounded_lm.text.tokenizer import RESERVED, Tokenizer
+from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
+
+NOUNS = ("cat", "dog", "man", "bird")
+PATTERNS = ("a {} runs", "the {} is playing", "a {} jumps on the couch", "the {} plays")
+WORDS = ("a", "the", "is", "on", "couch", "run", "jump", "play", "##s", "##ing", *NOUNS)
+TOKENIZER = Tokenizer([*RESERVED, *WORDS], "wordpiece")
+WIDTH = 6
+FEATURES = FeatureSpec(PRECOMPUTED, WIDTH)
+SIZES = ("model.embedding=8", "model.cell=12", "model.max_frames=4", "search.max_length=6")
+
+
+def clip(name, noun, rng, video=True, texts=4):
+    count = int(rng.integers(1, 7)) if video else 0
+    frames = 2 * np.eye(WIDTH)[noun] + 0.3 * rng.normal(size=(count, WIDTH))
+    sentences = [PATTERNS[i].format(NOUNS[noun]) for i in rng.integers(len(PATTERNS), size=texts)]
+    pieces = TOKENIZER.encode(tf.constant(sentences))[0].to_list()
+    piece_frames = [[(2 * i + 1) * count // (2 * len(p)) for i in range(len(p))] for p in pieces]
+    no_times = [[] for _ in pieces]
+    return records.Clip(name, name, frames.astype("f2"), sentences, pieces, piece_frames, no_times)
+
+
+def write_clips(path, splits, features=FEATURES, tokenizer=TOKENIZER, shards=3):
+    os.makedirs(path, exist_ok=True)
+    written = {}
+    for split, clips in splits.items():
+        names = [f"{split}-{i:05d}-of-{shards:05d}.tfrecord" for i in range(shards)]
+        for index, name in enumerate(names):
+            with tf.io.TFRecordWriter(os.path.join(path, name)) as writer:
+                for each in clips[index::shards]:
+                    writer.write(records.serialize(each))
+        written[split] = Split(
+            shards=names,
+            clips=len(clips),
+            clips_with_video=sum(len(c.frames) > 0 for c in clips),
+            texts=sum(len(c.texts) for c in clips),
+            pieces=sum(len(p) for c in clips for p in c.pieces),
+            frames=sum(len(c.frames) for c in clips),
+        )
+    tokenizer.save(path)
+    content = f"{hash(tuple(split.pieces for split in written.values())) % 16**12:012x}"
+    info = Dataset(path, written, features, content).info()
+    files.write_versioned(os.path.join(path, INFO_FILE), info)
+    return Dataset.open(path)
+
+
+def write_dataset(path, video=True, seed=0, sizes=(48, 7, 8)):
+    rng = np.random.default_rng(seed)
+    splits = {
+        split: [clip(f"{split}{i}", i % len(NOUNS), rng, video) for i in range(size)]
+        for split, size in zip(("train", "validation", "test"), sizes, strict=True)
+    }
+    return write_clips(path, splits, FEATURES if video else None)
+
+
+def config(name, *assignments):
+    """A preset at a tiny size, before training resolves it."""
+    preset = presets.get(name)
+    projection = f"model.projection={8 if preset.model.projection else 0}"
+    return configs.override(preset, [*SIZES, projection, *assignments])
+
+
+def resolved(name, *assignments):
+    if name == "mixture":
+        members = (resolved("s2vt").model, resolved("s2vt_lm").model)
+        mixed = dataclasses.replace(resolved("s2vt"), preset=name)
+        return configs.update(mixed, "model", kind=name, members=members, weights=(0.7, 0.3))
+    tiny = config(name, *assignments)
+    return configs.update(
+        tiny,
+        "model",
+        vocabulary_size=len(TOKENIZER),
+        feature_width=WIDTH if tiny.model.wants_video else 0,
+        members=(resolved("s2vt_lm").model,) if tiny.model.text_fusion == "deep" else (),
+    )
+
+
+def random_model(model_config, seed=0, precision="float32"):
+    """A model in which no weight is zero, so that every path shows in its output."""
+    model, rng = build_model(model_config, precision), np.random.default_rng(seed)
+    for weight in model.named_weights().values():
+        if "float" in weight.dtype:
+            weight.assign(rng.normal(0, 0.5, weight.shape).astype(weight.dtype))
+    return model
+
+
+def write_run(path, name):
+    tiny = resolved(name)
+    run = Run(path, tiny, FEATURES if tiny.model.wants_video else None, TOKENIZER, {})
+    run.write()
+    run.write_weights(random_model(tiny.model))
+    return Run.open(path)
