@@ -1,0 +1,135 @@
+"""Scores every text of a dataset with an export, one output file for each of its shards."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipelines import storage
+from beam_pipelines.runners import Runner
+from export import layout
+from export.session import SessionBackend
+from grounded_lm import files
+from grounded_lm.data.dataset import Dataset, Split
+from grounded_lm.errors import UserError
+from grounded_lm.inference.predictor import Predictor
+
+JOB_FILE = "scoring.json"
+SUMMARY_FILE = "summary.json"
+_CLIPS_AT_ONCE = 64
+
+_Totals = collections.Counter[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    model: str  # One version of an export.
+    dataset: Dataset
+    split: str
+    out: str
+    tokens: bool
+
+
+class _ScoreShard(beam.DoFn):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def setup(self) -> None:
+        self._session = SessionBackend(self._job.model)
+        self._model = Predictor(self._session)
+
+    def teardown(self) -> None:
+        self._session.close()
+
+    def _rows(self, shard: str, totals: _Totals) -> Iterator[dict[str, Any]]:
+        job = self._job
+        clips = dataclasses.replace(job.dataset, splits={job.split: Split([shard])}).clips(
+            job.split
+        )
+        while batch := list(itertools.islice(clips, _CLIPS_AT_ONCE)):
+            videos = [clip.frames if len(clip.frames) else None for clip in batch]
+            scored = self._model.score_nbest([clip.texts for clip in batch], videos, job.tokens)
+            for clip, scores in zip(batch, scored, strict=True):
+                for index, score in enumerate(scores):
+                    totals.update(
+                        {"texts": 1, "words": score.num_words, "log_prob": score.log_prob}
+                    )
+                    fields = {name: value for name, value in vars(score).items() if value != []}
+                    yield {"id": clip.id, "index": index, **fields}
+
+    def process(self, shard: str) -> Iterator[_Totals]:
+        totals = _Totals()
+        path = f"{self._job.out}/{shard.removesuffix('.tfrecord')}.jsonl"
+        storage.write_json_lines(path, self._rows(shard, totals))
+        yield totals
+
+
+def _add(parts: Iterable[_Totals]) -> _Totals:
+    totals = _Totals()
+    for part in parts:
+        totals.update(part)
+    return totals
+
+
+def _write_summary(totals: _Totals, out: str) -> None:
+    per_word = -totals["log_prob"] / (totals["words"] + totals["texts"])  # Each text has an end.
+    summary = {**totals, "perplexity_per_word": math.exp(min(per_word, 700))}
+    storage.write_lines(f"{out}/{SUMMARY_FILE}", [files.versioned_json(summary)])
+
+
+class ScoreDataset(beam.PTransform):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, pipeline: Any) -> Any:
+        job = self._job
+        return (
+            pipeline
+            | beam.Create(job.dataset.splits[job.split].shards)
+            | beam.ParDo(_ScoreShard(job))
+            | beam.CombineGlobally(_add).without_defaults()
+            | beam.Map(_write_summary, job.out)
+        )
+
+
+def _claim(job: Job) -> None:
+    """Takes a new folder, or one that an interrupted run of the same job left."""
+    identity = {"model": job.model, "dataset": job.dataset.hash, "split": job.split}
+    marker = f"{job.out}/{JOB_FILE}"
+    files.require_own_folder(job.out, JOB_FILE)
+    if files.exists(f"{job.out}/{SUMMARY_FILE}") or (
+        files.exists(marker) and files.read_versioned(marker) != identity
+    ):
+        raise UserError(f"{job.out} already holds scores. Give a new or empty folder.")
+    files.write_versioned(marker, identity)
+
+
+def score_dataset(
+    model: str,
+    data: str,
+    split: str,
+    out: str,
+    tokens: bool = False,
+    workers: int = 1,
+    beam_flags: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Returns the content of SUMMARY_FILE, which is written last."""
+    runner = Runner(beam_flags, workers)
+    dataset = Dataset.open(storage.absolute(data))
+    dataset.require(split)
+    job = Job(
+        layout.resolve(storage.absolute(model)), dataset, split, storage.absolute(out), tokens
+    )
+    with contextlib.closing(SessionBackend(job.model)) as session:
+        features = session.describe().features
+    if features and dataset.features:
+        features.require_same(model, dataset.features, data)
+    _claim(job)
+    runner.run("score", ScoreDataset(job))
+    return files.read_versioned(f"{job.out}/{SUMMARY_FILE}")

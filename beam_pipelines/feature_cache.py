@@ -1,0 +1,58 @@
+"""Features already computed, one file for each video and encoder, so that no work is redone."""
+
+import dataclasses
+import hashlib
+import io
+import json
+import zipfile
+
+import numpy as np
+
+from beam_pipelines import storage
+from grounded_lm.video.extraction import Request
+from grounded_lm.video.spec import FeatureSpec
+
+_VERSION = 1  # Raise it when decoding changes what a moment looks like.
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureCache:
+    folder: str
+    spec: FeatureSpec
+
+    def entry(self, video: str) -> str:
+        """The file for this video as it is now. A changed video or encoder has another."""
+        identity = [
+            _VERSION,
+            video,
+            storage.stamp(video),
+            self.spec.weights,
+            self.spec.preprocessing,
+        ]
+        return f"{self.folder}/{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
+
+    @staticmethod
+    def restore(entry: str, request: Request) -> None:
+        """Adds what is known to a request. A damaged entry counts as absent."""
+        if not storage.is_file(entry):
+            return
+        with storage.open_bytes(entry) as stream:
+            content = io.BytesIO(stream.read())
+        try:
+            with np.lib.npyio.NpzFile(content) as stored:
+                features = dict(zip(stored["moments"].tolist(), stored["features"], strict=True))
+                length, cut = float(stored["length"]), bool(stored["cut"])
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+            return
+        request.features, request.length, request.cut = features, length, cut
+
+    @staticmethod
+    def save(entry: str, request: Request) -> None:
+        with storage.writing(entry) as local, open(local, "wb") as stream:
+            np.savez(
+                stream,
+                moments=list(request.features),
+                features=np.stack(list(request.features.values())),
+                length=request.length or 0.0,
+                cut=request.cut,
+            )

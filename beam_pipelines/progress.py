@@ -1,0 +1,66 @@
+"""Progress on any runner: workers leave counts in a folder, and the launcher adds them up."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import TextIO
+
+import tqdm
+
+from beam_pipelines import storage
+from grounded_lm import files
+from grounded_lm.errors import UserError
+
+_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {n:,.0f}/{total:,.0f} clips, {rate_noinv_fmt}, {remaining} left"
+
+
+def _interval(folder: str) -> float:
+    return 30.0 if files.is_remote(folder) else 1.0
+
+
+class Reporter:
+    """One task's count of finished clips."""
+
+    def __init__(self, folder: str, task: str) -> None:
+        self._path = f"{folder}/{os.path.basename(task)}.count"
+        self._due = time.monotonic() + _interval(folder)
+
+    def update(self, done: float, final: bool = False) -> None:
+        if final or time.monotonic() >= self._due:
+            self._due = time.monotonic() + _interval(self._path)
+            storage.write_json_lines(self._path, [done])
+
+
+@contextlib.contextmanager
+def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterator[None]:
+    """Shows the rate and the time remaining while the block runs, if it runs for long."""
+    storage.delete(folder)
+    if stream is None:
+        yield
+        return
+    pause = 1 if stream.isatty() else 20
+    bar = tqdm.tqdm(
+        desc=title, total=total, file=stream, unit="", bar_format=_LAYOUT, smoothing=0.05,
+        delay=pause, mininterval=pause, miniters=0,
+    )  # fmt: skip
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(_interval(folder)):
+            with contextlib.suppress(UserError, OSError):
+                paths = [path for path in storage.walk(folder) if path.endswith(".count")]
+                done = sum(count for path in paths for count in storage.read_json_lines(path))
+                if done > bar.n:
+                    bar.update(min(done, total) - bar.n)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+        bar.n = total
+    finally:
+        finished.set()
+        watcher.join()
+        bar.close()

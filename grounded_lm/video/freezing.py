@@ -1,0 +1,143 @@
+"""Turns a pretrained backbone into a graph of constants that maps images to one vector each."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import convert_to_constants
+from tensorflow.python.grappler import tf_optimizer
+
+from grounded_lm.errors import UserError
+from grounded_lm.video.checkpoints import Preprocessing
+
+INPUT, OUTPUT = "images:0", "Identity:0"
+Network = Callable[[tf.Tensor], tf.Tensor]
+
+
+def _vgg_head(folder: str) -> Network:
+    """fc6 and fc7, each with its ReLU. The backbone stops at the last pooling layer."""
+    import safetensors
+
+    with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "np") as stored:
+        layers = [
+            [stored.get_tensor(f"pre_logits.{layer}.{part}") for part in ("weight", "bias")]
+            for layer in ("fc1", "fc2")
+        ]
+
+    def head(maps: tf.Tensor) -> tf.Tensor:
+        for kernel, bias in layers:
+            matrix = kernel.transpose(2, 3, 1, 0).reshape(-1, len(bias))
+            maps = tf.nn.relu(tf.nn.bias_add(tf.reshape(maps, [-1, len(matrix)]) @ matrix, bias))
+        return maps
+
+    return head
+
+
+def _pool(outputs: tf.Tensor) -> tf.Tensor:
+    """The mean of maps [B, H, W, C], or of tokens [B, N, C] the first beside the others' mean."""
+    if outputs.shape.rank == 3:
+        return tf.concat([outputs[:, 0], tf.reduce_mean(outputs[:, 1:], axis=1)], axis=-1)
+    return tf.reduce_mean(outputs, axis=[1, 2])
+
+
+def pretrained(folder: str, config: dict[str, Any], size: int) -> Network:
+    import keras_nlp
+
+    options = {"image_shape": (size, size, 3)} if "model_type" in config else {}
+    try:
+        backbone = keras_nlp.models.Backbone.from_preset(folder, **options)
+        head = _vgg_head(folder) if config.get("architecture", "").startswith("vgg") else _pool
+    except Exception as error:  # Each file format and converter raises its own kind.
+        cause = str(error).strip().split("\n")[0]
+        raise UserError(f"{folder} is not an image model that keras-nlp loads: {cause}") from error
+
+    def network(images: tf.Tensor) -> tf.Tensor:
+        named = isinstance(backbone.input, dict)
+        return head(backbone(dict.fromkeys(backbone.input, images) if named else images))
+
+    return network
+
+
+def thumbnail(images: tf.Tensor) -> tf.Tensor:
+    """The `pixels` encoder: the mean colour of each cell of an 8 by 8 grid."""
+    cell = images.shape[1] // 8
+    return tf.reshape(
+        tf.reduce_mean(tf.reshape(images, [-1, 8, cell, 8, cell, 3]), [2, 4]), [-1, 192]
+    )
+
+
+def _fold_constants(frozen: Any) -> tf.compat.v1.GraphDef:
+    """Runs only the passes that leave standard ops, so that the graph loads on any machine."""
+    meta = tf.compat.v1.train.export_meta_graph(
+        graph_def=frozen.graph.as_graph_def(), graph=frozen.graph
+    )
+    meta.collection_def["train_op"].node_list.value.append(OUTPUT)
+    config = tf.compat.v1.ConfigProto()
+    passes = config.graph_options.rewrite_options
+    passes.optimizers.extend(["constfold", "dependency", "pruning"])
+    passes.min_graph_nodes = -1
+    return tf_optimizer.OptimizeGraph(config, meta)
+
+
+def _fold_batch_norms(graph: tf.compat.v1.GraphDef) -> None:
+    """Rewrites conv(x, k) * a + b as bias_add(conv(x, k * a), b), which runs as one kernel."""
+    nodes = {node.name: node for node in graph.node}
+    readers: dict[str, list[Any]] = {name: [] for name in nodes}
+    for node in graph.node:
+        for name in node.input:
+            readers[name.lstrip("^").split(":")[0]].append(node)
+
+    def per_channel(source: Any, ops: tuple[str, ...], channels: int) -> tuple[Any, Any]:
+        """The sole reader of `source` and its other input, if that is a constant of its own."""
+        node, *others = readers[source.name] or [None]
+        if node is None or others or node.op not in ops:
+            return None, None
+        other = nodes.get(node.input[node.input[0] == source.name])
+        if other is None or other.op != "Const" or len(readers[other.name]) > 1:
+            return None, None
+        shape = [dimension.size for dimension in other.attr["value"].tensor.tensor_shape.dim]
+        return (node, other) if shape[-1:] == [channels] == [np.prod(shape)] else (None, None)
+
+    def value(node: Any) -> np.ndarray:
+        return tf.make_ndarray(node.attr["value"].tensor)
+
+    def assign(node: Any, values: np.ndarray) -> None:
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
+
+    for conv in graph.node:
+        if conv.op not in ("Conv2D", "DepthwiseConv2dNative"):
+            continue
+        kernel = nodes[conv.input[1]]
+        if kernel.op != "Const" or len(readers[kernel.name]) > 1:
+            continue
+        weights, last = value(kernel), conv
+        shape = weights.shape[3:] if conv.op == "Conv2D" else weights.shape[2:]
+        channels = int(np.prod(shape))
+        multiply, scale = per_channel(conv, ("Mul",), channels)
+        if multiply:
+            assign(kernel, weights * value(scale).reshape(shape))
+            multiply.op, multiply.input[:], last = "Identity", [conv.name], multiply
+        add, bias = per_channel(last, ("AddV2",), channels)
+        if add:
+            assign(bias, value(bias).reshape(channels))
+            add.op, add.input[:] = "BiasAdd", [conv.name, bias.name]
+            add.attr["data_format"].s = b"NHWC"
+
+
+def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
+    """A graph from INPUT, uint8 [B, S, S, 3], to OUTPUT, float32 [B, D]."""
+
+    def encode(images: tf.Tensor) -> tf.Tensor:
+        mean, std = (255 * np.float32(values) for values in (recipe.mean, recipe.std))
+        return network((tf.cast(images, tf.float32) - mean) * (1 / std))
+
+    images = tf.TensorSpec([None, recipe.size, recipe.size, 3], tf.uint8, "images")
+    traced = tf.function(encode, autograph=False).get_concrete_function(images)
+    graph = _fold_constants(convert_to_constants.convert_variables_to_constants_v2(traced))
+    for node in graph.node:
+        node.device = ""
+        node.attr.pop("_output_shapes", None)
+    _fold_batch_norms(graph)
+    return graph

@@ -1,0 +1,55 @@
+"""Which moments of a video stand for a segment. Moments are whole microseconds."""
+
+import bisect
+import math
+from collections.abc import Sequence
+
+from grounded_lm import limits
+from grounded_lm.errors import UserError
+
+SECOND = 1_000_000
+# Containers round timestamps to the millisecond.
+TOLERANCE = 1_000
+
+Span = tuple[float, float | None]  # Seconds. No end means the end of the video.
+
+
+class MediaError(UserError):
+    """A video or feature file, or one segment of it, cannot be used."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self.reason}."
+
+
+def moments(path: str, span: Span, rate: float, length: float, cut: bool = False) -> list[int]:
+    """The multiples of 1/rate inside the span, or its midpoint if it holds none.
+
+    All segments of a video share one grid, so overlapping ones share their frames. `length` is
+    the video's, in seconds, and `cut` says that the file breaks off there.
+    """
+    start, end = span[0], math.inf if span[1] is None else span[1]
+    if not 0 <= start <= end:
+        raise MediaError(path, f"has no segment from {start:g} s to {end:g} s")
+    if cut and end > length:
+        raise MediaError(path, f"is truncated: it breaks off at {length:.1f} s")
+    if start >= length:
+        raise MediaError(path, f"ends at {length:g} s, before the segment at {start:g} s")
+    end = min(end, length)
+    slack = TOLERANCE / SECOND
+    steps = range(math.ceil((start - slack) * rate), math.ceil((end - 2 * slack) * rate))
+    if len(steps) > limits.MAX_FRAMES:
+        raise MediaError(
+            path,
+            f"gives {len(steps):,} frames for one clip, over the limit of {limits.MAX_FRAMES:,}. "
+            "Cut it into segments with a start and an end",
+        )
+    return [round(step * SECOND / rate) for step in steps] or [round((start + end) / 2 * SECOND)]
+
+
+def frame_at(sampled: Sequence[int], seconds: float) -> int:
+    """The position of the last of the `sampled` moments that is not after a time, or else 0."""
+    return max(bisect.bisect_right(sampled, seconds * SECOND + TOLERANCE) - 1, 0)
