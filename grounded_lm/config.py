@@ -105,6 +105,7 @@ class SearchConfig:
 @dataclasses.dataclass(frozen=True)
 class Config:
     preset: str = _resolved("")
+    task: Literal["score", "caption"] = _resolved("score")  # What the model is judged on.
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
@@ -118,7 +119,8 @@ def _model_from_dict(values: Mapping[str, Any]) -> ModelConfig:
 def from_dict(values: Mapping[str, Any]) -> Config:
     """The inverse of `dataclasses.asdict`."""
     train, search = TrainConfig(**values["train"]), SearchConfig(**values["search"])
-    return Config(values["preset"], _model_from_dict(values["model"]), train, search)
+    model = _model_from_dict(values["model"])
+    return Config(values["preset"], values["task"], model, train, search)
 
 
 SECTIONS = {"model": ModelConfig, "train": TrainConfig, "search": SearchConfig}

@@ -135,9 +135,9 @@ def require_absent(path: str) -> None:
         raise UserError(f"{path} already exists. Choose another name, or delete it first.")
 
 
-def require_own_folder(path: str, marker: str) -> None:
+def require_own_folder(path: str, marker: str = "") -> None:
     """Guards an output folder: it is new, empty, or holds the file `marker` that we wrote."""
-    if not exists(path) or exists(os.path.join(path, marker)):
+    if not exists(path) or (marker and exists(os.path.join(path, marker))):
         return
     if not is_remote(path) and not os.path.isdir(path):
         raise UserError(f"{path} is a file. Give a new or empty folder.")

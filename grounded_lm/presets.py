@@ -17,6 +17,7 @@ _LM_PAPER = Config(
 )
 
 _S2VT = Config(
+    task="caption",
     model=ModelConfig(
         kind="s2vt", projection=0, max_frames=8, dropout=0.5, standardize=True, feature_noise=1.0
     ),
@@ -24,6 +25,7 @@ _S2VT = Config(
     search=SearchConfig(beam_width=5, length_penalty=1.0),
 )
 _S2VT_PAPER = Config(
+    task="caption",
     # The release has 80 steps for frames and words together.
     model=ModelConfig(kind="s2vt", embedding=500, cell=1000, projection=0, max_frames=50),
     train=TrainConfig(
@@ -69,8 +71,8 @@ def _presets() -> dict[str, Config]:
         paper = wide if "text_fusion" in changes else _S2VT_PAPER
         presets[f"{name}_paper"] = update(paper, "model", **changes)
     for name, captioner, dropout in (("s2vt_lm", _S2VT, 0.3), ("s2vt_lm_paper", wide, 0.0)):
-        presets[name] = update(captioner, "model", kind="language_model", layers=1, dropout=dropout)
-        presets[name] = update(presets[name], "train", texts_per_clip=1)
+        text = update(captioner, "model", kind="language_model", layers=1, dropout=dropout)
+        presets[name] = dataclasses.replace(update(text, "train", texts_per_clip=1), task="score")
     return {name: dataclasses.replace(config, preset=name) for name, config in presets.items()}
 
 
