@@ -5,17 +5,20 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+import tensorflow as tf
 
 from beam_pipelines import storage
 from beam_pipelines.runners import Runner
 from export import layout
 from export.session import SessionBackend
 from grounded_lm import files
-from grounded_lm.data.dataset import Dataset, Split
+from grounded_lm.data import records
+from grounded_lm.data.dataset import Dataset, naming_bad_shards
 from grounded_lm.errors import UserError
 from grounded_lm.inference.predictor import Predictor
 
@@ -48,9 +51,8 @@ class _ScoreShard(beam.DoFn):
 
     def _rows(self, shard: str, totals: _Totals) -> Iterator[dict[str, Any]]:
         job = self._job
-        clips = dataclasses.replace(job.dataset, splits={job.split: Split([shard])}).clips(
-            job.split
-        )
+        stored = tf.compat.v1.io.tf_record_iterator(shard)
+        clips = (records.deserialize(record, job.dataset.width) for record in stored)
         while batch := list(itertools.islice(clips, _CLIPS_AT_ONCE)):
             videos = [clip.frames if len(clip.frames) else None for clip in batch]
             scored = self._model.score_nbest([clip.texts for clip in batch], videos, job.tokens)
@@ -63,9 +65,10 @@ class _ScoreShard(beam.DoFn):
                     yield {"id": clip.id, "index": index, **fields}
 
     def process(self, shard: str) -> Iterator[_Totals]:
-        totals = _Totals()
-        path = f"{self._job.out}/{shard.removesuffix('.tfrecord')}.jsonl"
-        storage.write_json_lines(path, self._rows(shard, totals))
+        job, totals = self._job, _Totals()
+        name = os.path.basename(shard).removesuffix(".tfrecord")
+        with naming_bad_shards([job.dataset], [job.split]):
+            storage.write_json_lines(f"{job.out}/{name}.jsonl", self._rows(shard, totals))
         yield totals
 
 
@@ -76,10 +79,15 @@ def _add(parts: Iterable[_Totals]) -> _Totals:
     return totals
 
 
-def _write_summary(totals: _Totals, out: str) -> None:
+def _write_summary(totals: _Totals, job: Job) -> None:
+    if totals["texts"] != (listed := job.dataset.splits[job.split].texts):
+        raise UserError(
+            f"the {job.split} shards in {job.dataset.path} hold {totals['texts']:,} of their "
+            f"{listed:,} texts. Restore them, or prepare the dataset again."
+        )
     per_word = -totals["log_prob"] / (totals["words"] + totals["texts"])  # Each text has an end.
     summary = {**totals, "perplexity_per_word": math.exp(min(per_word, 700))}
-    storage.write_lines(f"{out}/{SUMMARY_FILE}", [files.versioned_json(summary)])
+    storage.write_lines(f"{job.out}/{SUMMARY_FILE}", [files.versioned_json(summary)])
 
 
 class ScoreDataset(beam.PTransform):
@@ -91,10 +99,10 @@ class ScoreDataset(beam.PTransform):
         job = self._job
         return (
             pipeline
-            | beam.Create(job.dataset.splits[job.split].shards)
+            | beam.Create(job.dataset.shards(job.split))
             | beam.ParDo(_ScoreShard(job))
             | beam.CombineGlobally(_add).without_defaults()
-            | beam.Map(_write_summary, job.out)
+            | beam.Map(_write_summary, job)
         )
 
 

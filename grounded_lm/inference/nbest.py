@@ -25,6 +25,11 @@ class Utterance:
     span: Span | None = None
 
     @property
+    def place(self) -> Span:
+        """Unless something says otherwise, an utterance has a clip of its own name."""
+        return self.span or Span(self.id)
+
+    @property
     def texts(self) -> list[str]:
         """An utterance without hypotheses has the one empty transcript."""
         return [text for text, _ in self.hypotheses] or [""]

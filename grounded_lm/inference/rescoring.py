@@ -1,15 +1,24 @@
 """Chooses among a recogniser's hypotheses with the help of a language model."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from grounded_lm.errors import UserError
+from grounded_lm.inference.archives import Span
+from grounded_lm.inference.nbest import Utterance
+from grounded_lm.inference.predictor import BadText, Predictor
 
 # The tuning grid. Weights are relative to `balanced`, and bonuses are in nats a word.
 _WEIGHTS = 2.0 ** np.linspace(-7, 7, 57)
 _BONUSES = np.linspace(-6, 12, 37)
 _NEIGHBOURS = 2
+
+# For each span that has video, in any order: its index, its source video's name and its frames.
+Footage = Callable[[Sequence[Span]], Iterator[tuple[int, str, np.ndarray]]]
 
 
 class Evidence(NamedTuple):
@@ -18,6 +27,42 @@ class Evidence(NamedTuple):
     first_pass: np.ndarray
     log_prob: np.ndarray
     num_words: np.ndarray
+
+
+def gather(
+    model: Predictor, utterances: Sequence[Utterance], source: Footage | None, name: str
+) -> tuple[list[Evidence], list[str | None]]:
+    """Scores every hypothesis once. Also returns each utterance's source video, if it has one."""
+    videos: dict[int, str | None] = {}
+
+    def jobs() -> Iterator[tuple[list[str], np.ndarray | None]]:
+        spans = [utterance.place for utterance in utterances]
+        for index, video, frames in source(spans) if source else ():
+            videos[index] = video
+            yield utterances[index].texts, frames
+        if source and not videos:
+            raise UserError(
+                f"no utterance of {name} has video: nothing usable is named like "
+                f'{spans[0].recording!r}. Name the clips with --segments or a "clip" key.'
+            )
+        for index in sorted(set(range(len(utterances))) - videos.keys()):
+            videos[index] = None
+            yield utterances[index].texts, None
+
+    lists, clips = itertools.tee(jobs())
+    try:
+        scored = model.score_nbest((job[0] for job in lists), (job[1] for job in clips))
+    except BadText as error:
+        id = next(utterance.id for utterance in utterances if error.text in utterance.texts)
+        raise UserError(f"{name}, utterance {id!r}: {error}") from error
+    by_index = dict(zip(videos, scored, strict=True))
+    evidence = [
+        Evidence(
+            np.array(u.scores), *np.transpose([(s.log_prob, s.num_words) for s in by_index[i]])
+        )
+        for i, u in enumerate(utterances)
+    ]
+    return evidence, [videos[index] for index in range(len(utterances))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -115,6 +115,6 @@ def read_vectors(path: str, words: Sequence[str]) -> tuple[np.ndarray, np.ndarra
     chosen = cased | exact
     vectors = np.zeros([len(words), width], np.float32)
     found = np.array([word in chosen for word in words], bool)
-    for row in np.flatnonzero(found):
+    for row in np.flatnonzero(found).tolist():
         vectors[row] = chosen[words[row]]
     return vectors, found

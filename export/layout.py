@@ -1,0 +1,31 @@
+"""Where things are in an export's folder."""
+
+import os
+
+from grounded_lm import files
+from grounded_lm.errors import UserError
+
+MARKER_FILE = "export.json"
+GRAPH_FILE = "saved_model.pb"
+EXTRA = "assets.extra"
+WARMUP_FILE = f"{EXTRA}/tf_serving_warmup_requests"
+
+
+def is_export(path: str) -> bool:
+    return any(files.exists(os.path.join(path, name)) for name in (MARKER_FILE, GRAPH_FILE))
+
+
+def versions(folder: str) -> list[int]:
+    import tensorflow as tf
+
+    names = tf.io.gfile.listdir(folder) if files.exists(folder) else []
+    return sorted(int(n.rstrip("/")) for n in names if n.rstrip("/").isdecimal())
+
+
+def resolve(path: str) -> str:
+    """Maps an export to its latest version, as the server does, and a version to itself."""
+    if files.exists(os.path.join(path, GRAPH_FILE)):
+        return path
+    if not is_export(path) or not (found := versions(path)):
+        raise UserError(f"{path} holds no exported model. Make one with grounded-lm export.")
+    return os.path.join(path, str(found[-1]))

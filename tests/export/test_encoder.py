@@ -1,0 +1,35 @@
+import dataclasses
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from grounded_lm import api, config
+from grounded_lm.errors import UserError
+from grounded_lm.video import encoders
+from tests import tiny
+from tests.export import command, double
+
+
+def test_a_client_gets_features_for_jpegs_from_the_export(runs, tmp_path):
+    encoder, plain = encoders.load("pixels"), runs("lm_middle")
+    wide = config.update(plain.config, "model", feature_width=encoder.width)
+    run = dataclasses.replace(
+        plain, path=str(tmp_path / "run"), config=wide, features=encoder.spec(1)
+    )
+    run.write()
+    run.write_weights(tiny.random_model(wide.model))
+    done = command.run("export", model=run.path, out=tmp_path / "export", with_encoder=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+    jpegs = []
+    for colour in ("red", "navy"):
+        Image.new("RGB", (80, 60), colour).save(stream := io.BytesIO(), "JPEG")
+        jpegs.append(stream.getvalue())
+    side = encoder.preprocessing.size
+    images = np.array([Image.open(io.BytesIO(jpeg)).resize((side, side)) for jpeg in jpegs])
+    with double.serve(str(tmp_path / "export")) as url:
+        np.testing.assert_allclose(api.load(url).encode(jpegs), encoder.encode(images), atol=0.02)
+        with pytest.raises(UserError, match="image 2 is not a whole JPEG"):
+            api.load(url).encode([jpegs[0], b"\xff\xd8 nonsense"])

@@ -1,0 +1,183 @@
+import concurrent.futures
+import json
+import os
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from google.protobuf import empty_pb2, unknown_fields
+from tensorflow.core.framework import tensor_pb2
+
+from export import layout, ops, writer
+from export.session import SessionBackend
+from grounded_lm import api
+from grounded_lm.errors import UserError
+from grounded_lm.inference import backends
+from grounded_lm.inference.status import Status
+from tests import tiny
+from tests.export import double, exports
+
+FRAMES = np.random.default_rng(3).normal(size=[2, 5, tiny.WIDTH]).astype(np.float32)
+# Another environment's Python can stand in, to try the TensorFlow that a server is built from.
+PYTHON = os.environ.get("SERVING_PYTHON", sys.executable)
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        if array.dtype == object:
+            assert backends.strings(found[name]).tolist() == array.tolist()
+        else:
+            np.testing.assert_allclose(found[name], array, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["lm_middle", "mixture"])
+def test_a_new_process_without_this_package_agrees_with_the_run(runs, name):
+    video = {"frames": FRAMES.tolist(), "num_frames": [5, 2]}
+    texts = ["The CAT is playing!", "a zebra runs"]
+    requests = {
+        "serving_default": {"text": texts, **video},
+        "score_text": {"text": texts},
+        "score_nbest": {"hypotheses": [texts, texts], "num_hypotheses": [2, 1], **video},
+    } | ({"caption": video} if name == "mixture" else {})
+    script = pathlib.Path(__file__).with_name("standalone.py")
+    command = [PYTHON, "-I", script, layout.resolve(exports.of(runs(name)))]
+    done = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    replies, live = json.loads(done.stdout), backends.RunBackend(runs(name))
+    for signature, inputs in requests.items():
+        expected = live.call(signature.replace("serving_default", "score"), **inputs)
+        assert_same(replies[signature], expected)
+
+
+def request(signature, texts, frames, count=None):
+    inputs = {
+        "text": np.array(texts[-1:], object),
+        "hypotheses": np.array([texts], object),
+        "num_hypotheses": np.int32([len(texts)]),
+        "frames": frames[None],
+        "num_frames": np.int32([len(frames) if count is None else count]),
+    }
+    return {name: inputs[name] for name in signature.inputs}
+
+
+@pytest.mark.parametrize("name", ["lm_middle", "mixture"])
+def test_merged_requests_equal_the_same_alone_whatever_bad_rows_are_among_them(runs, name):
+    session = SessionBackend(exports.of(runs(name)))
+    cases = [
+        (Status.BAD_FEATURES, [b"a cat"], np.full([2, tiny.WIDTH], np.nan, np.float32)),
+        (Status.OK, [b"a cat", b"a cat runs", b"the dog is playing on the couch"], FRAMES[0, :2]),
+        (Status.BAD_FRAME_COUNT, [b"a cat"], FRAMES[0], 99),
+        (Status.OK, [b"a dog"], FRAMES[1]),
+        (Status.BAD_TEXT, [b"a", b"\xff cat"], FRAMES[0]),
+        (Status.OK, [b"", b"a man"], FRAMES[1, :1], 0),
+        (Status.TOO_LONG, [b"a " * 3000], FRAMES[0]),
+    ]
+    for signature in session.describe().signatures:
+        definition = session.signatures[signature]
+        requests = [request(definition, *case[1:]) for case in cases]
+        merged = session.call(signature, **double.merge(requests))
+        assert {len(array) for array in merged.values()} == {len(cases)}
+        unseen = {
+            "score_text": (Status.BAD_FEATURES, Status.BAD_FRAME_COUNT),
+            "caption": (Status.BAD_TEXT, Status.TOO_LONG),
+        }.get(signature, ())
+        assert merged["status"].tolist() == [0 if c[0] in unseen else c[0] for c in cases]
+        for row in np.flatnonzero(merged["status"] == Status.OK):
+            for key, alone in session.call(signature, **requests[row]).items():
+                together = merged[key][row:][tuple(map(slice, alone.shape))]
+                if alone.dtype == object:
+                    assert together.tolist() == alone.tolist()
+                else:
+                    np.testing.assert_allclose(together, alone, atol=1e-4, rtol=0)
+
+
+def test_threads_share_one_session(runs):
+    model = api.load(exports.of(runs("lm_middle")))
+    jobs = [(["a cat runs"[: 1 + i % 10]], FRAMES[i % 2, : i % 5]) for i in range(200)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda job: model.score(*job), jobs))
+    assert found == [model.score(*job) for job in jobs[:10]] * 20
+
+
+def fields(message):
+    parsed = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    return [(field.field_number, field.data) for field in parsed]
+
+
+def test_warm_up_requests_parse_and_run_for_every_signature(runs):
+    session, seen = SessionBackend(exports.of(runs("mixture"))), set()
+    for record in tf.data.TFRecordDataset(os.path.join(session.name, layout.WARMUP_FILE)):
+        predict_log = dict(fields(record.numpy()))[6]
+        parts = fields(dict(fields(predict_log))[1])
+        spec = dict(fields(dict(parts)[1]))
+        entries = [dict(fields(data)) for number, data in parts if number == 2]
+        inputs = {
+            e[1].decode(): tf.make_ndarray(tensor_pb2.TensorProto.FromString(e[2])) for e in entries
+        }
+        assert spec[1] == b"grounded_lm"
+        assert not session.call(spec[3].decode(), **inputs)["status"].any()
+        seen.add(spec[3].decode())
+    assert seen == session.signatures.keys() - {"serving_default", "__saved_model_init_op"}
+
+
+def test_a_second_export_adds_a_version_and_keeps_edits(runs, tmp_path):
+    run, out = runs("lm_text"), str(tmp_path)
+    assert writer.export(run, out, name="speech", version=9).version == 9
+    assert "127.0.0.1:8501:8501" in (tmp_path / "compose.yaml").read_text()
+    (tmp_path / "batching.config").write_text("mine")
+    assert writer.export(run, out).path == layout.resolve(out) == f"{out}/10"
+    assert (tmp_path / "batching.config").read_text() == "mine"
+    assert "/v1/models/speech:predict" in (tmp_path / "10/README.md").read_text()
+    for arguments, message in [
+        ({"version": 9}, "already exists"),
+        ({"name": "other"}, "served as speech"),
+        ({"with_encoder": True}, "has no encoder"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            writer.export(run, out, **arguments)
+    assert api.load(out).score("a cat", FRAMES[0]) == api.load(out).score("a cat")
+    (tmp_path / "10" / layout.GRAPH_FILE).write_bytes(b"damaged")
+    with pytest.raises(UserError, match="cannot be loaded"):
+        api.load(out)
+
+
+def test_other_work_and_unsafe_names_are_refused(runs, tmp_path):
+    with pytest.raises(UserError, match="cannot name a model"):
+        writer.export(runs("lm_text"), str(tmp_path), name='x"; rm')
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(UserError, match="holds other work"):
+        writer.export(runs("lm_text"), str(tmp_path))
+    assert os.listdir(tmp_path) == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda shape: tf.random.uniform(shape), "gives another log_prob"),
+        (lambda shape: tf.numpy_function(np.float32, [shape], tf.float32), "PyFunc calls Python"),
+        (tf.function(lambda shape: tf.cast(shape, tf.float32), jit_compile=True), "needs XLA"),
+    ],
+)
+def test_a_model_that_would_serve_wrongly_leaves_no_version(
+    runs, tmp_path, monkeypatch, body, message
+):
+    spec = [tf.TensorSpec([None], tf.string), tf.TensorSpec(None), tf.TensorSpec(None, tf.int32)]
+    score = tf.function(
+        lambda text, frames, num_frames: {"log_prob": body(tf.shape(text))}, spec, autograph=False
+    )
+    monkeypatch.setattr(writer.Run, "signatures", lambda *_: {"score": score})
+    with pytest.raises(UserError, match=message):
+        writer.export(runs("lm_text"), str(tmp_path))
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("op", ["CudnnRNNV3", "TFText>RoundRobinTrim"])
+def test_ops_inside_library_functions_are_checked(op):
+    graph = tf.compat.v1.GraphDef()
+    graph.library.function.add().node_def.add(op=op)
+    with pytest.raises(UserError, match=op):
+        ops.require_servable(graph)
