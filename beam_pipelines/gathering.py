@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from beam_pipelines import plan, progress, splits, storage, work
 from beam_pipelines.feature_cache import FeatureCache
 from beam_pipelines.sources.rows import Row
 from beam_pipelines.work import Part, Sample
-from grounded_lm.data import dataset
+from grounded_lm.data import records
 from grounded_lm.errors import UserError
 from grounded_lm.text import tokenizer
 from grounded_lm.video import extraction, feature_files, sampling
@@ -94,12 +93,12 @@ class Gatherer:
 
     def _from_shard(self, path: str, split: str, width: int) -> Iterator[Sample]:
         with storage.local_file(path) as local:
-            folder, name = os.path.split(local)
-            spec = dataset.FeatureSpec("", width)
-            for clip in dataset.Dataset(folder, {split: dataset.Split([name])}, spec, "").clips(
-                split
-            ):
-                yield Sample._make([split, *(getattr(clip, f) for f in Sample._fields[1:])])
+            try:
+                for record in tf.compat.v1.io.tf_record_iterator(local):
+                    clip = records.deserialize(record, width)
+                    yield Sample._make([split, *(getattr(clip, f) for f in Sample._fields[1:])])
+            except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
+                raise UserError(f"{path} is corrupt or missing. Restore it.") from error
 
     def _from_rows(self) -> Iterator[Sample]:
         rows = [Row(*fields) for fields in storage.read_json_lines(self._part.rows_file)]
@@ -108,7 +107,6 @@ class Gatherer:
         groups = [list(group) for _, group in itertools.groupby(with_media, lambda r: r.media)]
         read = self._from_videos if self._options.cache else self._from_features
         for row, moments, frames in itertools.chain(plain, read(groups)):
-            self._done += 1
             if row.problem:
                 kept = self._options.keep_text_only and bool(row.texts)
                 self._problems.append(work.problem(row.where, row.id, row.problem, kept))
@@ -177,4 +175,5 @@ class Gatherer:
                 cache.save(entry, request)
             self._counts["videos encoded"] += bool(request.encoded)
             self._counts["videos reused"] += bool(request.features and not request.encoded)
+            self._done += len(rows)
             yield from _cut(rows, request.segment)

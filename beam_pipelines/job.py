@@ -77,7 +77,8 @@ class _Job:
     def add_rows(self, corpus: str, plan: Plan) -> None:
         exceptions = splits.exceptions(plan.sources)
         for rows in plan.parts(_PARALLEL_PARTS if self.runner.is_parallel else 1):
-            self.parts.append(Part(corpus, self._stem(), len(rows), exceptions))
+            size = sum(not row.problem for row in rows)
+            self.parts.append(Part(corpus, self._stem(), size, exceptions))
             storage.write_json_lines(self.parts[-1].rows_file, rows)
 
     def add_dataset(self, source: Dataset) -> None:
@@ -213,6 +214,8 @@ def run(
             job.add_rows(corpus, plan)
         job.gather(spec, count_words=tokenizer is None)
         counts = job.totals[""].counts
+        if source and any(counts[f"{s} clips"] != source.splits[s].clips for s in SPLITS):
+            raise UserError(f"{source.path} has lost records since it was made. Restore it.")
         known = source.features if source else spec
         features = job.feature_spec(known, expected=bool(main and main.names_media))
         if job.resplit():

@@ -119,7 +119,7 @@ class Plan(contextlib.AbstractContextManager["Plan"]):
             yield _merge([Row(*json.loads(row)) for _, row in group])
 
     def parts(self, at_least: int) -> Iterator[list[Row]]:
-        """Runs of rows that never divide a video, and `at_least` of them if there are the videos."""
+        """Runs of rows that never divide a video: `at_least` of them, given enough videos."""
         [files] = self._database.execute("SELECT count(DISTINCT media) FROM rows").fetchone()
         most_files = min(math.ceil(files / at_least), _FILES_PER_PART)
         part: list[Row] = []

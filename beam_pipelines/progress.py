@@ -13,7 +13,7 @@ from beam_pipelines import storage
 from grounded_lm import files
 from grounded_lm.errors import UserError
 
-_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {n:,.0f}/{total:,.0f} clips, {rate_noinv_fmt}, {remaining} left"
+_LAYOUT = "{l_bar}{bar}| {n:,.0f}/{total:,.0f} clips, {rate_noinv_fmt}, {remaining} left"
 
 
 def _interval(folder: str) -> float:
@@ -37,7 +37,7 @@ class Reporter:
 def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterator[None]:
     """Shows the rate and the time remaining while the block runs, if it runs for long."""
     storage.delete(folder)
-    if stream is None:
+    if stream is None or not total:
         yield
         return
     pause = 1 if stream.isatty() else 20

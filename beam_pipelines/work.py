@@ -15,7 +15,7 @@ class Part:
 
     corpus: str  # Its dataset's folder inside the output: "" or "text/NAME".
     stem: str  # Its files' path, without their suffixes.
-    size: int  # In rows.
+    size: int  # In rows, without those that are known to fail: they take no time.
     split_exceptions: Mapping[int, str] = dataclasses.field(default_factory=dict)
     shard: tuple[str, str, int] | None = None  # The path, split and feature width.
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pysubs2
+from pysubs2.formats.subrip import SubripFormat
 
 from beam_pipelines.sources import rows
 from beam_pipelines.sources.rows import Source
@@ -15,7 +16,7 @@ from grounded_lm.errors import UserError
 # A time inside a cue passes through pysubs2 between two private-use characters.
 _STAMP = re.compile("\ue000([\\d.]+)\ue001")
 _INLINE_TIME = re.compile(r"<((?:\d+:)?\d\d:\d\d\.\d+)>")
-_TIMING = re.compile(r" *(?:\d+:)?\d+:\d+[.,]\d+ *--> *(?:\d+:)?\d+:\d+[.,]\d+")
+_TIMING = re.compile(r"(?m)^ *(\d+:[\d:.,]+) *--> *(\d+:[\d:.,]+).*")
 _VTT_EXTRAS = re.compile(
     r"(?<=\n\n)(?:NOTE|STYLE|REGION)\b.*(?:\n(?!.*-->).+)*|(?<=\n\n)(?!.*-->).+\n(?=.*-->)"
 )
@@ -30,6 +31,10 @@ class Cue(NamedTuple):
     end: float
     text: str
     word_times: Sequence[float] = ()
+
+
+def _stamp(time: Any, where: str) -> str:
+    return f"\ue000{rows.seconds(time, where):f}\ue001"
 
 
 def _words(line: str) -> list[str]:
@@ -77,24 +82,35 @@ def _spoken(events: Sequence[pysubs2.SSAEvent]) -> list[Cue]:
     return [cue for cue in finished if rows.has_words(cue.text)]
 
 
+def _as_srt(lines: Sequence[str], path: str) -> str:
+    """Rewrites WebVTT or loose SRT as strict SRT, since pysubs2 reads all else as cue text."""
+    for number, line in enumerate(lines, 1):
+        if re.match(r" *-?\d+[:.]\d.*->", line) and not _TIMING.match(line):
+            raise UserError(
+                f"{path}, line {number}: the times are not written like "
+                "00:01:15,500 --> 00:01:18,000."
+            )
+
+    def timing(match: re.Match[str]) -> str:
+        times = (round(1000 * rows.seconds(time, path)) for time in match.groups())
+        return "\n0\n" + " --> ".join(map(SubripFormat.ms_to_timestamp, times))
+
+    content = "\n".join(lines).strip()
+    if content.startswith("WEBVTT") or path.lower().endswith(".vtt"):
+        content = _RUBY.sub("", _VTT_EXTRAS.sub("", content))
+    else:
+        content = re.sub(r"(?m)^ *\d+\n+(?=.*-->)", "", content)
+    content = _INLINE_TIME.sub(lambda match: _stamp(match[1], path), content)
+    # pysubs2 takes a number that ends a cue for the next cue's own, so each gets one.
+    return _TIMING.sub(timing, content) + "\n\n0\n"
+
+
 def read_subtitles(source: Source) -> list[Cue]:
-    lines = [line.rstrip() for line in source.lines()]
-    content = "\n".join(lines).strip() + "\n"
-    kind = "vtt" if content.startswith("WEBVTT") else source.suffix[1:]
-    if kind not in ("ass", "ssa"):
-        for number, line in enumerate(lines, 1):
-            # pysubs2 would take a broken timing line for more of the cue before.
-            if re.match(r" *-?\d+[:.]\d.*->", line) and not _TIMING.match(line):
-                raise UserError(
-                    f"{source.path}, line {number}: the times are not written like "
-                    "00:01:15,500 --> 00:01:18,000."
-                )
-        content = _VTT_EXTRAS.sub("", content) if kind == "vtt" else content
-        content = _INLINE_TIME.sub(
-            lambda match: f"\ue000{rows.seconds(match[1], source.path)}\ue001",
-            _RUBY.sub("", content),
-        )
-        kind = "vtt"  # Its parser is SRT's, with the hours optional.
+    lines, kind = [line.rstrip() for line in source.lines()], source.suffix[1:]
+    if kind in ("ass", "ssa"):
+        content = "\n".join(lines)
+    else:
+        content, kind = _as_srt(lines, source.path), "srt"
     try:
         events = pysubs2.SSAFile.from_string(content, kind).events
     except (pysubs2.Pysubs2Error, ValueError, IndexError, KeyError) as error:
@@ -111,10 +127,7 @@ def _whisper_cue(segment: dict[str, Any], where: str) -> Cue:
     words = [(w.get("word", w.get("text")), w.get("start")) for w in segment.get("words") or ()]
     # Whisper's own words carry their spaces. WhisperX strips them, and gives numbers no time.
     gap = "" if any(word.startswith(" ") for word, _ in words) else " "
-    text = gap.join(
-        word if time is None else f"\ue000{rows.seconds(time, where):f}\ue001{word}"
-        for word, time in words
-    )
+    text = gap.join(word if time is None else _stamp(time, where) + word for word, time in words)
     return _finish(Cue(start, end, text or segment["text"]), bool(words))
 
 

@@ -51,7 +51,7 @@ class VideoReader:
             values = feature_files.read(address)
             if values.shape[1] != self.spec.width:
                 raise UserError(
-                    f"{path} holds features {values.shape[1]} wide, but the model takes {self.spec}."
+                    f"{path} is {values.shape[1]} wide, but the model takes {self.spec}."
                 )
             for span in spans:
                 yield feature_files.segment(path, values, span, self.spec.frame_rate)[1]
