@@ -41,6 +41,7 @@ class ModelConfig:
     word_vectors: Literal["none", "frozen", "tuned", "predict"] = "none"
     vector_loss_weight: float = _within(0.05, 0)
 
+    memory_clips: int = _resolved(0)
     vocabulary_size: int = _resolved(0)
     feature_width: int = _resolved(0)  # 0 where the model sees no video.
     # A mixture's members, or the frozen language model of deep fusion.
@@ -98,8 +99,9 @@ class TrainConfig:
 class SearchConfig:
     beam_width: int = _within(5, 1, 1_000)
     length_penalty: float = _within(0.0, 0, 10)
-    min_length: int = _within(1, 0, 2_048)  # In pieces, without EOS.
-    max_length: int = _within(30, 1, 2_048)
+    min_length: int = _within(1, 0, 256)  # In pieces, without EOS.
+    max_length: int = _within(30, 1, 256)
+    consensus: int = _within(0, 0, 4_096)  # Samples against which the beam is ranked. 0 is off.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -82,7 +82,9 @@ class Counts:
 class Perplexity:
     """Measures one model on one split."""
 
-    def __init__(self, model: Model, dataset: Dataset, split: str, video_only: bool = False) -> None:
+    def __init__(
+        self, model: Model, dataset: Dataset, split: str, video_only: bool = False
+    ) -> None:
         dataset.require(split)
         self.model, self.dataset, self.split, self.video_only = model, dataset, split, video_only
         self.counts = Counts.of(self.clips())
@@ -91,7 +93,9 @@ class Perplexity:
     def clips(self) -> Iterator[records.Clip]:
         return (c for c in self.dataset.clips(self.split) if len(c.frames) or not self.video_only)
 
-    def by_source(self, clips: Callable[[], Iterable[records.Clip]] | None = None) -> dict[str, float]:
+    def by_source(
+        self, clips: Callable[[], Iterable[records.Clip]] | None = None
+    ) -> dict[str, float]:
         """The summed log-probability of each source video's texts."""
         names = list(self.counts.words_by_source)
         places = {value: i for i, value in enumerate(source_hash(names).numpy().tolist())}
@@ -103,7 +107,7 @@ class Perplexity:
             np.add.at(totals, [places[source] for source in sources], score(batch).numpy())
         return dict(zip(names, totals.tolist(), strict=True))
 
-    def _rates(self, log_probs: dict[str, float]) -> dict[str, float]:
+    def rates(self, log_probs: dict[str, float]) -> dict[str, float]:
         loss, words = -sum(log_probs.values()), sum(self.counts.words_by_source.values())
         return {
             "perplexity_per_piece": math.exp(min(loss / self.counts.pieces, 700.0)),
@@ -113,11 +117,11 @@ class Perplexity:
     def result(self) -> dict[str, Any]:
         """The perplexities, the controls, and what they were measured on."""
         counts = self.counts
-        own = blind = other = self._rates(self.by_source())
+        own = blind = other = self.rates(self.by_source())
         if self.model.config.wants_video and counts.clips_with_video:
             donors = controls.donors(self.dataset, self.split)
-            blind = self._rates(self.by_source(lambda: map(controls.blinded, self.clips())))
-            other = self._rates(self.by_source(lambda: controls.swapped(self.clips(), donors)))
+            blind = self.rates(self.by_source(lambda: map(controls.blinded, self.clips())))
+            other = self.rates(self.by_source(lambda: controls.swapped(self.clips(), donors)))
         return {
             **own,
             "controls": {"blind": blind, "other_clip": other},

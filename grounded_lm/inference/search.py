@@ -19,6 +19,11 @@ class Beams(NamedTuple):
     finished: tf.Tensor  # [C, K]
 
 
+def any_rows(part: tf.Tensor) -> tf.TensorShape:
+    """The shape of a loop variable whose number of rows changes."""
+    return tf.TensorShape([None, *part.shape[1:]])
+
+
 def _best_words(log_probs: tf.Tensor, width: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's best ordinary words and then EOS: their scores and ids. UNK is never among them."""
     words = log_probs[:, EOS + 1 :]
@@ -67,9 +72,6 @@ def beam_search(model: Model, context: Context, config: SearchConfig) -> Beams:
     one = tf.zeros([clips, 1], tf.int32)
     beams = Beams(tf.zeros([clips, 1, 0], tf.int32), tf.zeros([clips, 1]), one, one > 0)
     state = model.start(context)
-
-    def any_rows(part: tf.Tensor) -> tf.TensorShape:
-        return tf.TensorShape([None, *part.shape[1:]])
 
     def any_size(part: tf.Tensor) -> tf.TensorShape:
         return tf.TensorShape([None] * len(part.shape))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from grounded_lm import limits
 from grounded_lm.config import SearchConfig
 from grounded_lm.data import sentences
-from grounded_lm.inference import scoring, search
+from grounded_lm.inference import consensus, scoring
 from grounded_lm.inference.status import NO_SCORE, Status
 from grounded_lm.models.contract import Context, Model
 from grounded_lm.text.tokenizer import PAD, Tokenizer
@@ -147,11 +147,11 @@ def build(model: Model, tokenizer: Tokenizer, config: SearchConfig) -> dict[str,
     @signature(*video)
     def caption(frames: tf.Tensor, num_frames: tf.Tensor) -> Outputs:
         context, status = _context(frames, num_frames, width)
-        beams = search.beam_search(model, context, config)
+        tokens, log_probs = consensus.decode(model, context, config)
         good = tf.equal(status, 0)[:, None]
         return {
-            "captions": tokenizer.decode(tf.where(good[..., None], beams.tokens, PAD)),
-            "log_probs": tf.where(good, beams.log_probs, NO_SCORE),
+            "captions": tokenizer.decode(tf.where(good[..., None], tokens, PAD)),
+            "log_probs": tf.where(good, log_probs, NO_SCORE),
             "status": status,
         }
 

@@ -14,11 +14,20 @@ class Layer(keras.layers.Layer):
         super().__init__(autocast=False)
 
     def weight(
-        self, shape: Sequence[int], initializer: Any = "glorot_uniform", trainable: bool = True
+        self,
+        shape: Sequence[int],
+        initializer: Any = "glorot_uniform",
+        trainable: bool = True,
+        dtype: str = "float32",
     ) -> keras.Variable:
         # Every replica applies the same summed gradient, so updates need no aggregation.
         return self.add_weight(
-            tuple(shape), initializer, trainable=trainable, autocast=False, aggregation="none"
+            tuple(shape),
+            initializer,
+            dtype,
+            trainable=trainable,
+            autocast=False,
+            aggregation="none",
         )
 
     def cast(self, value: tf.Tensor | keras.Variable) -> tf.Tensor:

@@ -36,7 +36,7 @@ def _in_pieces(rows: tf.Tensor, vocabulary: tf.Tensor | int) -> tf.Tensor:
     count = tf.maximum(-(-total // tf.maximum(PIECE_ELEMENTS // vocabulary, 1)), 1)
     size = tf.maximum(-(-total // count), 1)
     padding = [[0, count * size - total]] + [[0, 0]] * (len(rows.shape) - 1)
-    return tf.reshape(tf.pad(rows, padding), [count, size, *rows.shape[1:]])
+    return tf.reshape(tf.pad(rows, padding), tf.concat([[count, size], tf.shape(rows)[1:]], axis=0))
 
 
 def _target_logits(hidden: tf.Tensor, readout: Readout, targets: tf.Tensor) -> tf.Tensor:
@@ -92,7 +92,7 @@ def _summed_normalizers(
         maximum_iterations=count,
         parallel_iterations=1,
     )
-    d_hidden = tf.reshape(d_pieces.stack(), [-1, hidden.shape[1]])[: tf.shape(hidden)[0]]
+    d_hidden = tf.reshape(d_pieces.stack(), [-1, tf.shape(hidden)[1]])[: tf.shape(hidden)[0]]
 
     def gradient(d_total: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
         scaled = tf.cast(d_total * tf.cast(d_hidden, tf.float32), hidden.dtype)

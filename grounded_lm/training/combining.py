@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -64,6 +65,11 @@ def _check(runs: Sequence[Run], dataset: Dataset, weights: Sequence[float]) -> N
     dataset.require("validation")
 
 
+def describe(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """What a mixture records about its members."""
+    return [{"path": run.path, "preset": run.config.preset, **run.metrics} for run in runs]
+
+
 def combine(runs: Sequence[Run], dataset: Dataset, out: str, weights: Sequence[float] = ()) -> Run:
     """Writes the mixture of `runs` to the new folder `out`. Given `weights` are not tuned."""
     files.require_own_folder(out)
@@ -76,7 +82,7 @@ def combine(runs: Sequence[Run], dataset: Dataset, out: str, weights: Sequence[f
     lead = next((run for run in runs if run.config.task == "caption"), runs[0]).config
     task = lead.task if model.generates else "score"
     provenance = {
-        "members": [{"path": run.path, "preset": run.config.preset} for run in runs],
+        "members": describe(runs),
         "datasets": [
             *{d["hash"]: d for run in runs for d in run.provenance.get("datasets", [])}.values()
         ],

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from grounded_lm.config import Config
-from grounded_lm.data.batches import Batch, Batcher
+from grounded_lm.data.batches import Batch, Batcher, prefetched
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.data.stream import Stream
 from grounded_lm.evaluation import perplexity
@@ -50,9 +50,10 @@ class Feed:
             own = [for_replica(context.input_pipeline_id * count + n) for n in range(count)]
             turns = tf.data.Dataset.range(count).repeat()
             mixed = own[0] if count == 1 else tf.data.Dataset.choose_from_datasets(own, turns)
-            return mixed.prefetch(2 * count)
+            return prefetched(mixed, 2 * count)
 
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=True)
+        accelerated = self.cluster.is_tpu or bool(tf.config.list_logical_devices("GPU"))
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=accelerated)
         return iter(self.cluster.strategy.distribute_datasets_from_function(for_host, options))
 
 

@@ -1,0 +1,1 @@
+"""Trains a set of models over several seeds, and compares each with its baseline."""
