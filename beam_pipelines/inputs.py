@@ -17,7 +17,9 @@ NO_VIDEO_ADVICE = "Check --videos or --features, or give --keep_text_only to do 
 def _require_rows(plan: Plan, source: Source, keep_text_only: bool) -> None:
     problem = plan.examples.get("problem")
     if not plan.texts:
-        raise UserError(f"{source.path} holds no text{f': {problem.problem}' if problem else ''}.")
+        # A reader that found nothing says why. Whether the video is there does not matter yet.
+        cause = f": {plan.reader_problem}" if plan.reader_problem else ""
+        raise UserError(f"{source.path} holds no text{cause}.")
     video, features = plan.examples.get("video"), plan.examples.get("features")
     if video and features:
         raise UserError(
@@ -34,7 +36,7 @@ def read(settings: Settings, note: Callable[[str], None]) -> Iterator[dict[str, 
     with contextlib.ExitStack() as stack:
         plans = {}
         for corpus, path in {"": settings.source, **settings.text_folders()}.items():
-            source = Source(path, settings.encoding, settings.language, settings.out, note)
+            source = Source(path, settings.encoding, settings.language, note)
             name = formats.recognise(source, "" if corpus else settings.format)
             if name == formats.DATASET:
                 if corpus:

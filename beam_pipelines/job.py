@@ -34,7 +34,7 @@ from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
 _PARALLEL_PARTS = 32
 # The local engine shuffles in memory, so it writes this many shards at a time.
-_LOCAL_SHARDS = 24
+_LOCAL_SHARDS = 12
 
 
 class Result(NamedTuple):
@@ -205,6 +205,8 @@ def run(
     source = None if main else _open_dataset(settings.source)
     spec = None
     if main and "video" in main.examples:
+        if log and log.isatty():
+            print(f"Loading {settings.encoder}. Its first use is slow.", file=log, flush=True)
         spec = encoders.load(settings.encoder).spec(settings.frame_rate)
     with output.claimed(settings) as folder:
         job = _Job(settings, runner, folder, log)

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import functools
+import itertools
 import os
+import unicodedata
 
 from beam_pipelines import storage
 from grounded_lm import files
@@ -42,7 +44,7 @@ class Finder:
     def _by_file_name(self) -> dict[str, list[str]]:
         found = collections.defaultdict(list)
         for path in self._paths:
-            found[os.path.basename(bare_name(path))].append(path)
+            found[unicodedata.normalize("NFC", os.path.basename(bare_name(path)))].append(path)
         return found
 
     @functools.cached_property
@@ -61,8 +63,10 @@ class Finder:
         if self._given and feature_files.is_features(media) != self._wants_features:
             return ""
         path, _ = feature_files.split_address(media)
-        for folder in dict.fromkeys([self._root, self._home]):
-            full = path if files.is_remote(path) else storage.absolute(os.path.join(folder, path))
+        # macOS and other systems spell an accented letter in different ways.
+        spellings = [path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+        for folder, name in dict.fromkeys(itertools.product([self._root, self._home], spellings)):
+            full = name if files.is_remote(name) else storage.absolute(os.path.join(folder, name))
             if storage.is_file(full):
                 return full + media[len(path) :]
         return ""
@@ -76,7 +80,7 @@ class Finder:
         name = bare_name(media)
         if name != media and not self._given:
             return "", f"{os.path.join(self._home, media)} does not exist"
-        base = os.path.basename(name)
+        base = unicodedata.normalize("NFC", os.path.basename(name))
         # ActivityNet's annotations put v_ before the YouTube id, and downloads may not.
         names = (base, base.removeprefix("v_"))
         found = next((self._by_file_name[n] for n in names if n in self._by_file_name), None)

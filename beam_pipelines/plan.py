@@ -63,6 +63,7 @@ class Plan(contextlib.AbstractContextManager["Plan"]):
         self.texts = 0
         self.examples: dict[str, Row] = {}  # The first row with "video", "features", a "problem".
         self.names_media = False
+        self.reader_problem = ""
         self.sources: set[int] = set()  # Of rows without a split, up to ENOUGH_SOURCES.
         self._database = sqlite3.connect("")
         self._database.execute("CREATE TABLE rows (media, id, place, row)")
@@ -77,6 +78,7 @@ class Plan(contextlib.AbstractContextManager["Plan"]):
         self._database.close()
 
     def _locate(self, row: Row, finder: media.Finder | None) -> Row:
+        self.reader_problem = self.reader_problem or row.problem
         if not row.media:
             return row
         if finder is None:

@@ -116,7 +116,9 @@ def main(beam_flags: list[str]) -> None:
     cli.required(SOURCE)
     if beam_flags and not beam_flags[0].startswith("-"):
         cli.no_arguments(beam_flags)
-    values = {field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(Settings)}
+    values: dict[str, Any] = {
+        field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(Settings)
+    }
     settings = Settings(**values)
     if DRY_RUN.value:
         _print_rows(settings)

@@ -31,7 +31,7 @@ def exceptions(sources: Collection[int]) -> dict[int, str]:
     members: dict[str, list[int]] = {"train": [], "validation": [], "test": []}
     for source in sorted(sources):
         members[choose(source, {})].append(source)
-    moved = {}
+    moved: dict[int, str] = {}
     for split, fewest in (("validation", 3), ("test", 5)):
         most = max(len(sources) // 5, 1) if len(sources) >= fewest else 0
         moved |= dict.fromkeys(members[split][most:], "train")

@@ -16,7 +16,7 @@ from grounded_lm.text import tokenizer
 from grounded_lm.video import encoders
 
 WORD_GROUPS = 8
-MAX_WORDS = 400_000  # The most frequent ones, from which the vocabulary is learned.
+MAX_WORDS = 200_000  # The most frequent ones, from which the vocabulary is learned.
 
 
 class EncoderHandler(ModelHandler):

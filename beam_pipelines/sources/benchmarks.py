@@ -16,8 +16,8 @@ MSVD_SENTENCES = {
     "test": "sents_test_lc_nopunc.txt",
 }
 MSVD_MAPPINGS = ("youtube_mapping.txt", "youtube_video_to_id_mapping.txt")
-MSVD_COLUMNS = {"video_id", "start", "end", "language", "description"}
-LSMDC_LINE = re.compile(r"([^\t]+)(?:\t *\d+\.\d\d\.\d\d\.\d+ *){4}(?:\t(.*))?")
+MSVD_COLUMNS = {"videoid", "start", "end", "language", "description"}
+LSMDC_LINE = re.compile(r"([^\t]+)(?:\t *\d+\.\d\d\.\d\d\.\d+ *){4}(?:\t([^\t]*).*)?")
 MVAD_CUE = re.compile(r"^ *(\S+_DVS\d+\S*) *\n.*-->.*\n((?:.*\S.*(?:\n|\Z))*)", re.MULTILINE)
 
 
@@ -59,7 +59,7 @@ def _read_msvd_table(source: Source) -> Iterator[Row]:
     for where, cells in tables.read(source, header):
         if cells["language"].lower() == language:
             start, end = (round(rows.seconds(cells[name], where)) for name in ("start", "end"))
-            clip = f"{cells['video_id']}_{start}_{end}"
+            clip = f"{cells['videoid']}_{start}_{end}"
             number = numbers.get(clip)
             split = list(MSVD_SENTENCES)[(number > 1200) + (number > 1300)] if number else ""
             yield _msvd_row(where, clip, cells["description"], split)

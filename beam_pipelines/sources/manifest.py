@@ -24,14 +24,17 @@ _FIELDS = {
     "source_id": "source_id",
     "word_times": "word_times",
 }
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+_PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
 @functools.lru_cache(maxsize=64)
 def fields(columns: tuple[str, ...]) -> dict[str, str]:
     """The column that supplies each field."""
     named = {tables.column_name(column): column for column in columns}
-    found = {f: [named[n] for n in names.split() if n in named] for f, names in _FIELDS.items()}
+    found = {
+        f: [named[n] for n in names.replace("_", "").split() if n in named]
+        for f, names in _FIELDS.items()
+    }
     return {field: matches[0] for field, matches in found.items() if matches}
 
 
@@ -46,7 +49,7 @@ def _string(value: Any, field: str, where: str) -> str:
 
 
 def _time(value: Any, where: str, decimal_comma: bool) -> float | None:
-    if value is None or str(value).strip().lower() in _BLANKS:
+    if value is None or not str(value).strip():
         return None
     if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", str(value)):
         raise UserError(
@@ -90,9 +93,11 @@ def _row(entry: Mapping[str, Any], where: str, default_id: str, decimal_comma: b
         _string(values.get(field), field, where)
         for field in ("id", "video", "features", "split", "source_id")
     )
-    start, end, duration = (
-        _time(values.get(field), where, decimal_comma) for field in ("start", "end", "duration")
-    )
+    span = [values.get(field) for field in ("start", "end", "duration")]
+    # Beside a real time, "n/a" stands for a time that was lost, and not for the video's edge.
+    if all(str(value).strip().lower() in _PLACEHOLDERS for value in span[:2]):
+        span = [None] * 3
+    start, end, duration = (_time(value, where, decimal_comma) for value in span)
     if end is None and start is not None and duration is not None:
         end = round(start + duration, 6)
     start = start or 0.0

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipelines import storage
+from beam_pipelines.output import MARKER
 from grounded_lm import files
 from grounded_lm.errors import UserError
 
@@ -36,7 +37,6 @@ class Source:
     path: str
     encoding: str = "utf-8"
     language: str = ""
-    skip: str = ""  # A folder inside it that is not input: the job's own output.
     note: Callable[[str], None] = lambda message: None
 
     @property
@@ -57,9 +57,10 @@ class Source:
 
     @functools.cached_property
     def contents(self) -> list[str]:
-        """The files in and below `folder`."""
+        """The files in and below `folder`, apart from what `prepare` itself has written."""
         paths = storage.walk(self.folder)
-        return [p for p in paths if not (self.skip and p.startswith(f"{self.skip}/"))]
+        ours = tuple(p.removesuffix(MARKER) for p in paths if p.endswith(f"/{MARKER}"))
+        return [path for path in paths if not path.startswith(ours)]
 
     @functools.cached_property
     def json(self) -> Any:

@@ -37,10 +37,15 @@ def _in_language(options: Sequence[tuple[str, T]], wanted: str, owner: str) -> T
     return next(iter(matches + [item for tag, item in tagged if not tag]), None)
 
 
-def _is_transcript(source: Source) -> bool:
+def _is_transcript(source: Source, has_video: bool) -> bool:
     if source.suffix != ".json":
         return source.suffix in SUFFIXES
-    return not source.path.endswith(".info.json") and cues.is_whisper(source.json)
+    try:
+        return not source.path.endswith(".info.json") and cues.is_whisper(source.json)
+    except UserError:
+        if has_video:
+            raise
+        return False  # Not every JSON file in a folder is meant for us.
 
 
 def _owner(transcript: str, videos: dict[str, str]) -> tuple[str, str]:
@@ -83,8 +88,8 @@ def read(source: Source) -> Iterator[Row]:
     names = {key: os.path.splitext(path)[0] for key, path in videos.items()}
     transcripts = collections.defaultdict(list)
     for path in paths:
-        if _is_transcript(source.at(path)):
-            owner, language = _owner(path, videos)
+        owner, language = _owner(path, videos)
+        if _is_transcript(source.at(path), has_video=owner.lower() in videos):
             names.setdefault(owner.lower(), owner)
             transcripts[owner.lower()].append((language, path))
     for key, owner in sorted(names.items()):

@@ -20,9 +20,8 @@ class Header(NamedTuple):
 
 
 def column_name(cell: str) -> str:
-    """Maps "Start Time (s)" and "startTime" to "start_time"."""
-    cell = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cell).lower()
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", cell)))
+    """Maps "Start Time (s)", "start_time" and "startTime" to "starttime"."""
+    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", cell.lower())
 
 
 def find_header(source: Source, is_header: Callable[[Sequence[str]], bool]) -> Header | None:

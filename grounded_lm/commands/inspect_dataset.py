@@ -36,7 +36,8 @@ def _measure(dataset: "Dataset", split: str, sample: int) -> dict[str, Any]:
     """Records are stored in the order of a hash, so the first ones are a fair sample."""
     from grounded_lm.text.tokenizer import UNK
 
-    lengths, frames, unknown = [], [], 0
+    lengths: list[int] = []
+    frames, unknown = [], 0
     for clip in itertools.islice(dataset.clips(split), sample or None):
         frames.append(len(clip.frames))
         lengths += map(len, clip.pieces)

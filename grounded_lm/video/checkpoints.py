@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 import numpy as np
+import safetensors
 
 from grounded_lm import files
 from grounded_lm.errors import UserError
@@ -30,13 +31,20 @@ class Preprocessing:
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    # Where a margin is odd, timm rounds its half to the even pixel and others round it down.
+    rounds_to_even: bool = False
 
     def __str__(self) -> str:
         mean, std = (",".join(f"{v:.4g}" for v in values) for values in (self.mean, self.std))
         return f"{self.interpolation} {self.resize}, crop {self.size}, mean {mean}, std {std}"
 
+    def corner(self, side: Any) -> Any:
+        """Where the crop starts along a side, which may be an integer or a tensor of them."""
+        margin = side - self.size
+        return margin // 2 + int(self.rounds_to_even) * (margin % 4 // 3)
+
     def crop(self, image: np.ndarray) -> np.ndarray:
-        top, left = ((side - self.size) // 2 for side in image.shape[:2])
+        top, left = map(self.corner, image.shape[:2])
         return image[top : top + self.size, left : left + self.size]
 
 
@@ -83,10 +91,26 @@ def weights_hash(folder: str) -> str:
     digests = []
     for path in weight_files(folder):
         with files.open_bytes(path) as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[arg-type]
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[call-overload]
     return (
         digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     )
+
+
+def is_vgg(config: dict[str, Any]) -> bool:
+    return bool(config.get("architecture", "").startswith("vgg"))
+
+
+def dense_layers(folder: str, config: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The kernels [in, out] and biases of VGG's fc6 and fc7, which its backbone leaves out."""
+    if not is_vgg(config):
+        return []
+    with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "np") as stored:
+        layers = [
+            [stored.get_tensor(f"pre_logits.{layer}.{part}") for part in ("weight", "bias")]
+            for layer in ("fc1", "fc2")
+        ]
+    return [(kernel.reshape(len(bias), -1).T, bias) for kernel, bias in layers]
 
 
 def _side(size: Any) -> int:
@@ -118,4 +142,6 @@ def read_preprocessing(folder: str, config: dict[str, Any]) -> Preprocessing:
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{folder} does not say how to preprocess images ({error!r}).") from error
     interpolation = "bicubic" if interpolation == "bicubic" else "bilinear"
-    return Preprocessing(size, max(resize, size), interpolation, mean, std)
+    return Preprocessing(
+        size, max(resize, size), interpolation, mean, std, "pretrained_cfg" in config
+    )

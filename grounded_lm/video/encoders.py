@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,25 +18,40 @@ from grounded_lm.video import checkpoints, freezing, jpeg
 from grounded_lm.video.checkpoints import Preprocessing
 from grounded_lm.video.spec import FeatureSpec
 
-_GRAPH_VERSION = 1  # Raise it when `freezing` changes what it writes.
+_GRAPH_VERSION = 3  # Raise it when `freezing` changes what it writes.
 _LOADING = threading.Lock()
 
 
 class Encoder:
     """Maps square RGB images to feature vectors."""
 
-    def __init__(self, name: str, weights: str, preprocessing: Preprocessing, graph: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        weights: str,
+        preprocessing: Preprocessing,
+        graph: Any,
+        dense: Sequence[tuple[np.ndarray, np.ndarray]] = (),
+    ) -> None:
+        """`dense` layers follow the graph. Inside it, TensorFlow would copy them many times."""
+        self._dense = dense
         self.name = name
         self.weights = weights
         self.preprocessing = preprocessing
         self.batch_size = 32 if tf.config.list_physical_devices("GPU") else 4
         with tf.Graph().as_default() as self._graph:
             tf.graph_util.import_graph_def(graph, name="")
-        self.width = int(self._graph.get_tensor_by_name(freezing.OUTPUT).shape[-1])
+        last = dense[-1][1] if dense else self._graph.get_tensor_by_name(freezing.OUTPUT)
+        self.width = int(last.shape[-1])
         self._session = tf.compat.v1.Session(graph=self._graph)
 
     def spec(self, frame_rate: float) -> FeatureSpec:
         return FeatureSpec(self.name, self.width, frame_rate, self.weights, str(self.preprocessing))
+
+    def _finish(self, features: Any, maximum: Callable[[Any, float], Any]) -> Any:
+        for kernel, bias in self._dense:
+            features = maximum(features @ kernel + bias, 0.0)
+        return features
 
     def encode(self, images: np.ndarray) -> np.ndarray:
         """Maps uint8 images [N, S, S, 3] to float32 features [N, D]."""
@@ -48,7 +63,7 @@ class Encoder:
             batch = np.zeros((self.batch_size, *chunk.shape[1:]), np.uint8)
             batch[: len(chunk)] = chunk
             encoded = self._session.run(freezing.OUTPUT, {freezing.INPUT: batch})
-            features[start : start + len(chunk)] = encoded[: len(chunk)]
+            features[start : start + len(chunk)] = self._finish(encoded, np.maximum)[: len(chunk)]
         return features
 
     @functools.cached_property
@@ -64,7 +79,9 @@ class Encoder:
             [features] = tf.graph_util.import_graph_def(
                 self._graph.as_graph_def(), {freezing.INPUT: pixels}, [freezing.OUTPUT], "encoder"
             )
-            features = tf.where(tf.equal(status, jpeg.OK)[:, None], features, 0.0)
+            features = tf.where(
+                tf.equal(status, jpeg.OK)[:, None], self._finish(features, tf.maximum), 0.0
+            )
             return {"features": tf.ensure_shape(features, [None, self.width]), "status": status}
 
         return from_jpeg
@@ -98,7 +115,7 @@ def _load_pretrained(name: str, folder: str, stamps: tuple[Any, ...]) -> Encoder
         content = graph.SerializeToString()
         with contextlib.suppress(UserError):  # Without a cache, the next start is only slower.
             files.write_bytes(path, hashlib.sha256(content).digest() + content)
-    return Encoder(name, weights, recipe, graph)
+    return Encoder(name, weights, recipe, graph, checkpoints.dense_layers(folder, config))
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Turns a pretrained backbone into a graph of constants that maps images to one vector each."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,29 +9,17 @@ from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
 
 from grounded_lm.errors import UserError
+from grounded_lm.video import checkpoints
 from grounded_lm.video.checkpoints import Preprocessing
 
 INPUT, OUTPUT = "images:0", "Identity:0"
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 Network = Callable[[tf.Tensor], tf.Tensor]
 
 
-def _vgg_head(folder: str) -> Network:
-    """fc6 and fc7, each with its ReLU. The backbone stops at the last pooling layer."""
-    import safetensors
-
-    with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "np") as stored:
-        layers = [
-            [stored.get_tensor(f"pre_logits.{layer}.{part}") for part in ("weight", "bias")]
-            for layer in ("fc1", "fc2")
-        ]
-
-    def head(maps: tf.Tensor) -> tf.Tensor:
-        for kernel, bias in layers:
-            matrix = kernel.transpose(2, 3, 1, 0).reshape(-1, len(bias))
-            maps = tf.nn.relu(tf.nn.bias_add(tf.reshape(maps, [-1, len(matrix)]) @ matrix, bias))
-        return maps
-
-    return head
+def _flatten(maps: tf.Tensor) -> tf.Tensor:
+    """Maps [B, H, W, C] to vectors in the order that PyTorch's dense layers expect."""
+    return tf.reshape(tf.transpose(maps, [0, 3, 1, 2]), [-1, np.prod(maps.shape[1:])])
 
 
 def _pool(outputs: tf.Tensor) -> tf.Tensor:
@@ -48,10 +35,11 @@ def pretrained(folder: str, config: dict[str, Any], size: int) -> Network:
     options = {"image_shape": (size, size, 3)} if "model_type" in config else {}
     try:
         backbone = keras_nlp.models.Backbone.from_preset(folder, **options)
-        head = _vgg_head(folder) if config.get("architecture", "").startswith("vgg") else _pool
     except Exception as error:  # Each file format and converter raises its own kind.
         cause = str(error).strip().split("\n")[0]
         raise UserError(f"{folder} is not an image model that keras-nlp loads: {cause}") from error
+
+    head = _flatten if checkpoints.is_vgg(config) else _pool
 
     def network(images: tf.Tensor) -> tf.Tensor:
         named = isinstance(backbone.input, dict)
@@ -81,6 +69,10 @@ def _fold_constants(frozen: Any) -> tf.compat.v1.GraphDef:
     return tf_optimizer.OptimizeGraph(config, meta)
 
 
+def _value(node: Any) -> np.ndarray:
+    return tf.make_ndarray(node.attr["value"].tensor)
+
+
 def _fold_batch_norms(graph: tf.compat.v1.GraphDef) -> None:
     """Rewrites conv(x, k) * a + b as bias_add(conv(x, k * a), b), which runs as one kernel."""
     nodes = {node.name: node for node in graph.node}
@@ -100,37 +92,51 @@ def _fold_batch_norms(graph: tf.compat.v1.GraphDef) -> None:
         shape = [dimension.size for dimension in other.attr["value"].tensor.tensor_shape.dim]
         return (node, other) if shape[-1:] == [channels] == [np.prod(shape)] else (None, None)
 
-    def value(node: Any) -> np.ndarray:
-        return tf.make_ndarray(node.attr["value"].tensor)
-
     def assign(node: Any, values: np.ndarray) -> None:
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
 
     for conv in graph.node:
-        if conv.op not in ("Conv2D", "DepthwiseConv2dNative"):
+        if conv.op not in _CONVOLUTIONS:
             continue
         kernel = nodes[conv.input[1]]
         if kernel.op != "Const" or len(readers[kernel.name]) > 1:
             continue
-        weights, last = value(kernel), conv
+        weights, last = _value(kernel), conv
         shape = weights.shape[3:] if conv.op == "Conv2D" else weights.shape[2:]
         channels = int(np.prod(shape))
         multiply, scale = per_channel(conv, ("Mul",), channels)
         if multiply:
-            assign(kernel, weights * value(scale).reshape(shape))
+            assign(kernel, weights * _value(scale).reshape(shape))
             multiply.op, multiply.input[:], last = "Identity", [conv.name], multiply
         add, bias = per_channel(last, ("AddV2",), channels)
         if add:
-            assign(bias, value(bias).reshape(channels))
+            assign(bias, _value(bias).reshape(channels))
             add.op, add.input[:] = "BiasAdd", [conv.name, bias.name]
             add.attr["data_format"].s = b"NHWC"
+
+
+def _fold_padding(graph: tf.compat.v1.GraphDef) -> None:
+    """Lets a convolution of stride 1 do its own padding, which saves a copy of its input."""
+    nodes = {node.name: node for node in graph.node}
+    for conv in graph.node:
+        if conv.op not in _CONVOLUTIONS or conv.attr["padding"].s != b"VALID":
+            continue
+        pad, kernel = (nodes.get(name) for name in conv.input[:2])
+        if not (
+            pad and kernel and pad.op == "Pad" and kernel.op == nodes[pad.input[1]].op == "Const"
+        ):
+            continue
+        margins = [[(side - 1) / 2] * 2 for side in _value(kernel).shape[:2]]
+        dense = {*conv.attr["strides"].list.i, *conv.attr["dilations"].list.i} == {1}
+        if dense and _value(nodes[pad.input[1]]).tolist() == [[0, 0], *margins, [0, 0]]:
+            conv.input[0], conv.attr["padding"].s = pad.input[0], b"SAME"
 
 
 def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
     """A graph from INPUT, uint8 [B, S, S, 3], to OUTPUT, float32 [B, D]."""
 
     def encode(images: tf.Tensor) -> tf.Tensor:
-        mean, std = (255 * np.float32(values) for values in (recipe.mean, recipe.std))
+        mean, std = (255 * np.array(values, np.float32) for values in (recipe.mean, recipe.std))
         return network((tf.cast(images, tf.float32) - mean) * (1 / std))
 
     images = tf.TensorSpec([None, recipe.size, recipe.size, 3], tf.uint8, "images")
@@ -140,4 +146,5 @@ def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
         node.device = ""
         node.attr.pop("_output_shapes", None)
     _fold_batch_norms(graph)
+    _fold_padding(graph)
     return graph

@@ -50,7 +50,7 @@ def _pixels(content: tf.Tensor, recipe: Preprocessing) -> tf.Tensor:
     sides = tf.shape(image)[:2]
     sides = sides * recipe.resize // tf.reduce_min(sides)
     image = tf.image.resize(image, sides, recipe.interpolation, antialias=True)
-    corner = tf.concat([(sides - recipe.size) // 2, [0]], axis=0)
+    corner = tf.concat([recipe.corner(sides), [0]], axis=0)
     return tf.saturate_cast(tf.round(tf.slice(image, corner, [recipe.size] * 2 + [3])), tf.uint8)
 
 

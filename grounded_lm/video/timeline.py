@@ -92,7 +92,7 @@ def scan(path: str, until: float = math.inf) -> Timeline:
         stream = picture_stream(container, path)
         stated = _stated_length(container, stream)
         origin = first = (container.start_time or 0) / av.time_base
-        may_jump = bool(container.format.flags & av.format.Flags.ts_discont.value)
+        may_jump = bool(av.format.Flags(container.format.flags) & av.format.Flags.ts_discont)
         # These store only the times of decoding, from which FFmpeg guesses the rest.
         unordered = container.format.name in ("avi", "asf")
         step = 1 / float(stream.guessed_rate or stream.average_rate or 25)

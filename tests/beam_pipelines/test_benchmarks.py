@@ -17,7 +17,7 @@ NATIVE = {
         ("v_0", ["chop it"], 9, 12, "train", "v"),
     ),
     "msrvtt.json": (
-        {"videos": [{"video_id": "video0", "url": "watch?v=yt", "start time": 7, "split": "validate"}],
+        {"videos": [{"video_id": "video0", "url": "?v=yt", "start time": 7, "split": "validate"}],
          "sentences": [{"video_id": "video0", "caption": text} for text in ("one", "two")]},
         ("video0", ["one", "two"], 0, None, "validation", "yt"),
     ),
@@ -33,7 +33,7 @@ NATIVE = {
         {"yt": {"start": [1.0], "end": [2.0], "text": ["glue it"]}},
         ("yt@1.000-2.000", ["glue it"], 1, 2, "", "yt"),
     ),
-    "yt.csv": ("start,end,text\n1.0,2.0,glue it\n", ("yt@1.000-2.000", ["glue it"], 1, 2, "", "yt")),
+    "yt.csv": ("start,end,text\n1,2.0,glue it\n", ("yt@1.000-2.000", ["glue it"], 1, 2, "", "yt")),
     "corpus.csv": (MSVD_TABLE, ("a_b_2_4", ["A cat, asleep."], 0, None, "", "a_b")),
     "lsmdc.csv": (
         "01_Film_00.00.51.926-00.00.54.129\t00.00.51.926\t00.00.54.129\t00.00.51.000\t"

@@ -11,7 +11,7 @@ from tests.beam_pipelines.jobs import read_rows, write_rows
 
 SPELLINGS = {
     "plain.csv": 'video,start,end,text,split\na.mp4,1.5,75,"Café, please",validation\n',
-    "german.csv": "sep=;\r\nVideo;Start;End;Text;Split\r\na.mp4;1,5;75;Café, please;Val\r\n;;;;\r\n",
+    "de.csv": "sep=;\r\nVideo;Start;End;Text;Split\r\na.mp4;1,5;75;Café, please;Val\r\n;;;;\r\n",
     "titled.csv": "Captions\n\nFile name, Start time (s), End time (s), Caption, Set, Notes\n"
     'a.mp4, 0:01.5, 1:15, "Café, please", dev, check\n',
     "tabs.txt": "\ufeffvideo\tstart\tduration\ttext\tsplit\na.mp4\t1.5\t73.5\tCafé, please\tvalid",
@@ -44,6 +44,7 @@ def test_another_encoding_is_named_and_not_guessed(tmp_path):
         ("video,text\na.mp4,one, two\n", "line 2: 3 cells, but the header has 2"),
         ('video,text\na.mp4,"one\nb.mp4,two\n', "line 2: unexpected end of data"),
         ("video,start,text\n\na.mp4,soon,one\n", "line 3: 'soon' is not a time"),
+        ("video,start,end,text\na.mp4,n/a,9,one\n", "line 2: 'n/a' is not a time"),
         ("video,start,text\na.mp4,-1,one\n", "line 2: '-1' is not a time"),
         ('video,start,text\na.mp4,"1,234",one\n', "line 2: the comma in the time"),
         ("video,start,end,text\na.mp4,5,2,one\n", "line 2: the end .* is before the start"),
@@ -84,15 +85,16 @@ def test_plain_text_skips_lines_without_words(tmp_path):
 
 
 def test_videos_are_found_by_path_or_by_name(tmp_path):
-    for name in ("x/one.MP4", "x/two.mkv", "y/two.mkv", "y/three.webm"):
+    for name in ("x/one.MP4", "x/two.mkv", "y/two.mkv", "y/three.webm", "cafe\u0301.mov"):
         (tmp_path / "clips" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "clips" / name).touch()
-    names = ["one", "two", "y\\two.mkv", "v_three", "four"]
+    names = ["one", "two", "y\\two.mkv", "v_three", "four", "café"]
     path = write_rows(tmp_path / "m.jsonl", [{"id": n, "video": n, "text": "a"} for n in names])
     found = {r.id: r.media or r.problem for r in read_rows(path, videos=tmp_path / "clips")}
     assert found["one"].endswith("x/one.MP4")
     assert found["y\\two.mkv"].endswith("y/two.mkv")
     assert found["v_three"].endswith("y/three.webm")
+    assert found["café"].endswith(".mov")
     assert "could be" in found["two"]
     assert "no video named four" in found["four"]
 

@@ -6,7 +6,10 @@ from grounded_lm.errors import UserError
 from tests.beam_pipelines import jobs
 from tests.video.footage import ffmpeg, needs_ffmpeg
 
-SRT = "1\n00:00:01,000 --> 00:00:02,500\n<i>Salt</i> &\npepper\n\n2\n00:00:03,000 --> 00:00:04,000\n1984\n"
+SRT = (
+    "1\n00:00:01,000 --> 00:00:02,500\n<i>Salt</i> &\npepper\n\n"
+    "2\n00:00:03,000 --> 00:00:04,000\n1984\n"
+)
 SAME_CUES = {
     "talk.srt": SRT,
     "TALK.mp4.SRT": SRT.replace("\n", "\r\n").replace(",", "."),
@@ -132,3 +135,11 @@ def test_a_subtitle_track_inside_the_video(tmp_path, name, codec):
     bare, *cues = sorted(jobs.read_rows(tmp_path), key=lambda row: row.start)
     assert [(row.start, row.end, row.texts) for row in cues] == EXPECTED
     assert bare.problem.endswith("plain.mp4 has no subtitles")
+
+
+def test_an_earlier_dataset_inside_the_folder_is_not_input(tmp_path):
+    jobs.write_video(tmp_path / "talk.mp4", [0] * 4)
+    (tmp_path / "talk.json").write_text(SAME_CUES["talk.json"])
+    (tmp_path / "settings.json").write_text("// not ours")
+    jobs.prepare(tmp_path, tmp_path / "data")
+    assert timed_texts(tmp_path) == EXPECTED

@@ -99,7 +99,8 @@ def test_preprocessing_is_read_from_timm_and_transformers_files(tmp_path):
     timm = {"input_size": [3, 224, 224], "crop_pct": 0.95, "interpolation": "bicubic"}
     timm |= dict(zip(("mean", "std"), statistics, strict=True))
     found = checkpoints.read_preprocessing(str(tmp_path), {"pretrained_cfg": timm})
-    assert found == checkpoints.Preprocessing(224, 235, "bicubic", *statistics)
+    assert found == checkpoints.Preprocessing(224, 235, "bicubic", *statistics, True)
+    assert [found.corner(side) for side in (233, 235, 236)] == [round(4.5), round(5.5), 6]
     processor = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224}, "resample": 2}
     processor |= {"do_center_crop": True, "image_mean": statistics[0], "image_std": statistics[1]}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
