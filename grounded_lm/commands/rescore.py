@@ -30,6 +30,9 @@ FEATURES = flags.DEFINE_string("features", None, "Or precomputed features: a fol
 SEGMENTS = flags.DEFINE_multi_string("segments", [], "Lines of UTTERANCE RECORDING [START END].")
 LM_WEIGHT = flags.DEFINE_float("lm_weight", None, "The language model's weight, if not tuned.")
 WORD_BONUS = flags.DEFINE_float("word_bonus", 0.0, "Added for each word, with --lm_weight.")
+WORD_FLOOR = flags.DEFINE_float(
+    "word_floor", None, "A word's lowest log probability, with --lm_weight.", upper_bound=-1
+)
 ACOUSTIC_SCALE = flags.DEFINE_float("acoustic_scale", 1.0, "Multiplies Kaldi's ac_cost.")
 COSTS = flags.DEFINE_bool("costs", False, "A lower first-pass score is better. Not for Kaldi.")
 OUT = flags.DEFINE_string("out", None, "A new file for the transcripts, as id-tab-text lines.")
@@ -40,11 +43,12 @@ def _check_flags() -> None:
     sources = sum(bool(holder.value) for holder in (DATA, VIDEOS, FEATURES))
     if sources > 1 or (SEGMENTS.value and not sources):
         raise UserError("give one of --data, --videos and --features.")
-    if TUNE_ON.value and (LM_WEIGHT.present or WORD_BONUS.present):
-        raise UserError("--tune_on chooses the weights. Leave out --lm_weight and --word_bonus.")
-    if WORD_BONUS.present and not LM_WEIGHT.present:
-        raise UserError("--word_bonus needs --lm_weight.")
-    for holder in (LM_WEIGHT, WORD_BONUS, ACOUSTIC_SCALE):
+    for given in (holder for holder in (LM_WEIGHT, WORD_BONUS, WORD_FLOOR) if holder.present):
+        if TUNE_ON.value:
+            raise UserError(f"--tune_on chooses the weights. Leave out --{given.name}.")
+        if not LM_WEIGHT.present:
+            raise UserError(f"--{given.name} needs --lm_weight.")
+    for holder in (LM_WEIGHT, WORD_BONUS, WORD_FLOOR, ACOUSTIC_SCALE):
         if not math.isfinite(holder.value or 0):
             raise UserError(f"--{holder.name} must be a finite number.")
     if OUT.value:
@@ -79,11 +83,12 @@ def _footage(model: Predictor) -> rescoring.Footage | None:
 
 
 def _for_people(result: dict[str, Any]) -> str:
+    names = ("lm_weight", "word_bonus", "word_floor")
     lines = [
         f"{result['utterances']:,} utterances: {result['without_video']:,} without video, "
         f"{result['without_hypotheses']:,} without hypotheses, "
         f"{result['without_reference']:,} without a reference, {result['changed']:,} changed.",
-        f"Weights: --lm_weight={result['lm_weight']:.6g} --word_bonus={result['word_bonus']:.6g}",
+        "Weights: " + " ".join(f"--{n}={result[n]:.6g}" for n in names if result[n] is not None),
     ]
     if "wer" in result:
         spans = {
@@ -118,7 +123,7 @@ def main(arguments: list[str]) -> None:
             cli.log(f"{TUNE_ON.value}: {seen.count(None):,} utterances have no video.")
         weights = rescoring.tune(known, [wer.word_errors(u) for u in development])
     elif LM_WEIGHT.value is not None:
-        weights = rescoring.Weights(LM_WEIGHT.value, WORD_BONUS.value)
+        weights = rescoring.Weights(LM_WEIGHT.value, WORD_BONUS.value, WORD_FLOOR.value)
     else:
         cli.log("The weights are a guess that balances the two scores. --tune_on does better.")
         weights = rescoring.balanced(evidence)

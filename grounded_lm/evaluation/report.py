@@ -44,13 +44,10 @@ class _Sentence:
 
     def words(self) -> list[list[tuple[str, float, float]]]:
         """Groups (piece, log prob, the baseline's) into words. The last is the sentence's end."""
-        words: list[list[tuple[str, float, float]]] = []
-        values = zip(self.score.token_log_probs, self.baseline.token_log_probs, strict=True)
-        for piece, pair in zip(self.score.tokens, values, strict=True):
-            if not piece.startswith(tokenizer.SUFFIX):
-                words.append([])
-            words[-1].append((piece.removeprefix(tokenizer.SUFFIX), *pair))
-        return words
+        own, base = self.score, self.baseline
+        pieces = [token.removeprefix(tokenizer.SUFFIX) for token in own.tokens]
+        rows = list(zip(pieces, own.token_log_probs, base.token_log_probs, strict=True))
+        return [rows[word] for word in own.word_slices()]
 
 
 def _thumbnails(clip: Clip) -> list[str]:

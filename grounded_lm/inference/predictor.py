@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,6 +37,11 @@ class Score:
     tokens: list[str]
     token_log_probs: list[float]
     num_words: int
+
+    def word_slices(self) -> list[slice]:
+        """Where each word is among the tokens. The end of the sentence counts as the last."""
+        starts = [i for i, token in enumerate(self.tokens) if not token.startswith("##")]
+        return list(itertools.starmap(slice, itertools.pairwise([*starts, len(self.tokens)])))
 
 
 @dataclasses.dataclass(frozen=True)

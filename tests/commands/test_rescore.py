@@ -55,6 +55,6 @@ def test_segments_of_files_survive_a_bad_neighbour(model, tmp_path):
     evidence, videos = rescoring.gather(model, utterances, source, "lists")
     assert videos == ["film", None, None, "film"]
     expected = [model.score("a cat", f)[0].log_prob for f in (frames[1:3], None, None, frames[4:])]
-    assert [e.log_prob[0] for e in evidence] == pytest.approx(expected, abs=1e-4)
+    assert [e.log_prob(None)[0] for e in evidence] == pytest.approx(expected, abs=1e-4)
     with pytest.raises(UserError, match="no utterance of lists has video"):
         rescoring.gather(model, utterances[1:2], source, "lists")
