@@ -7,7 +7,7 @@ from typing import Any
 from grounded_lm.config import Config, ModelConfig, SearchConfig, TrainConfig, update
 from grounded_lm.errors import UserError
 
-_SMALL_TRAINING = TrainConfig(learning_rate=0.02, average=0.995, patience=2)
+_SMALL_TRAINING = TrainConfig(learning_rate=0.05, average=0.995, patience=2)
 
 _LM = Config(
     model=ModelConfig(dropout=0.3, standardize=True, feature_noise=1.0), train=_SMALL_TRAINING
@@ -41,6 +41,20 @@ _S2VT_PAPER = Config(
     search=SearchConfig(beam_width=1),
 )
 
+_BEST_TEXT = Config(
+    model=ModelConfig(layers=1, dropout=0.5, tie_embeddings=True, max_frames=64),
+    train=dataclasses.replace(
+        _SMALL_TRAINING,
+        optimizer="adam",
+        learning_rate=0.008,
+        weight_decay=0.15,
+        texts_per_clip=4,
+        video_dropout=0.1,
+    ),
+    search=SearchConfig(beam_width=32, length_penalty=1.0, consensus=256),
+)
+_BEST = update(_BEST_TEXT, "model", kind="memory")
+
 _TABLE_1 = {
     "lm_text": "none",
     "lm_early": "early",
@@ -59,7 +73,8 @@ _CAPTIONERS: dict[str, dict[str, Any]] = {
 
 
 def _presets() -> dict[str, Config]:
-    presets = {}
+    presets = {"lm_best": _BEST, "lm_best_text": _BEST_TEXT}
+    presets["captioner_best"] = dataclasses.replace(_BEST, task="caption")
     for name, fusion in _TABLE_1.items():
         presets[name] = update(_LM, "model", fusion=fusion)
         presets[f"{name}_paper"] = update(_LM_PAPER, "model", fusion=fusion)

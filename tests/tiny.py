@@ -84,6 +84,7 @@ def resolved(name, *assignments):
         tiny,
         "model",
         vocabulary_size=len(TOKENIZER),
+        memory_clips=5 if tiny.model.kind == "memory" else 0,
         feature_width=WIDTH if tiny.model.wants_video else 0,
         members=(resolved("s2vt_lm").model,) if tiny.model.text_fusion == "deep" else (),
     )
@@ -95,6 +96,9 @@ def random_model(model_config, seed=0, precision="float32"):
     for weight in model.named_weights().values():
         if "float" in weight.dtype:
             weight.assign(rng.normal(0, 0.5, weight.shape).astype(weight.dtype))
+    if model_config.kind == "memory":
+        texts = list(rng.integers(3, len(TOKENIZER), (5, 20)))
+        model.memory.adapt(rng.normal(size=(5, WIDTH)), np.array([0, 0, 1, 2, 3]), texts)
     return model
 
 
@@ -104,3 +108,13 @@ def write_run(path, name):
     run.write()
     run.write_weights(random_model(tiny.model))
     return Run.open(path)
+
+
+def perplexities(run, dataset, split):
+    """Per piece and per word, by scoring one raw sentence at a time."""
+    score, totals = run.signatures()["score"], np.zeros(3)
+    for each in dataset.clips(split):
+        for text in each.texts:
+            found = score([text], each.frames[None].astype("f4"), [len(each.frames)])
+            totals += [found["log_prob"][0], found["num_tokens"][0], len(text.split()) + 1]
+    return np.exp(-totals[0] / totals[1:])

@@ -5,6 +5,7 @@ import keras
 from grounded_lm.config import ModelConfig
 from grounded_lm.models.contract import Model
 from grounded_lm.models.language_model import LanguageModel
+from grounded_lm.models.memory_model import MemoryModel
 from grounded_lm.models.mixture import Mixture
 from grounded_lm.models.s2vt import S2VT
 
@@ -12,7 +13,9 @@ from grounded_lm.models.s2vt import S2VT
 def _build(config: ModelConfig) -> Model:
     if config.kind == "mixture":
         return Mixture(config, [_build(member) for member in config.members])
-    return S2VT(config) if config.kind == "s2vt" else LanguageModel(config)
+    return {"language_model": LanguageModel, "s2vt": S2VT, "memory": MemoryModel}[config.kind](
+        config
+    )
 
 
 def build_model(config: ModelConfig, precision: str = "float32") -> Model:

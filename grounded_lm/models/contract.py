@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from grounded_lm.config import ModelConfig
+from grounded_lm.data import alignment
 from grounded_lm.errors import UserError
 from grounded_lm.layers import softmax
 from grounded_lm.layers.base import Layer, Noise
@@ -19,6 +20,15 @@ class Context(NamedTuple):
     frames: tf.Tensor  # [C, F, D]
     num_frames: tf.Tensor  # [C]
     source: tf.Tensor | None = None  # [C] hashes of the source videos, in training.
+
+    def evenly_spaced(self, most: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Up to `most` frames of each clip, in order and padded in front, and which are real."""
+        slots = tf.minimum(tf.shape(self.frames)[1], most)
+        total = self.num_frames[:, None]
+        count = tf.minimum(total, slots)
+        position = tf.range(slots) - (slots - count)
+        picked = alignment.uniform(tf.maximum(position, 0), tf.maximum(count, 1), total)
+        return tf.gather(self.frames, picked, batch_dims=1), position >= 0
 
 
 class State(NamedTuple):

@@ -3,7 +3,6 @@
 import tensorflow as tf
 
 from grounded_lm.config import ModelConfig
-from grounded_lm.data import alignment
 from grounded_lm.layers.base import Noise, dropout
 from grounded_lm.layers.frames import FrameEmbedding
 from grounded_lm.layers.lstm import ProjectedLSTM
@@ -38,15 +37,9 @@ class S2VT(TrainableModel):
 
     def start(self, context: Context, noise: Noise | None = None) -> State:
         clips, training = tf.size(context.num_frames), noise is not None
-        slots = tf.minimum(tf.shape(context.frames)[1], self.config.max_frames)
-        count = tf.minimum(context.num_frames, slots)[:, None]
-        # Padding goes first here. With no drive, a state of zeros stays exactly zero.
-        position = tf.range(slots) - (slots - count)
-        present = position >= 0
-        picked = alignment.uniform(
-            tf.maximum(position, 0), tf.maximum(count, 1), context.num_frames[:, None]
-        )
-        video = self.video(tf.gather(context.frames, picked, batch_dims=1), present, noise=noise)
+        # The padding comes first. With no drive, a state of zeros stays exactly zero.
+        frames, present = context.evenly_spaced(self.config.max_frames)
+        video = self.video(frames, present, noise=noise)
         video = tf.reshape(tf.transpose(video, [1, 0, 2]), [-1, self.config.embedding])
         mask = self.cast(by_step(present))[:, None]
 
@@ -57,7 +50,7 @@ class S2VT(TrainableModel):
         _, upper = self.upper(drive, self.upper.initial(clips), training=training)
 
         text = self.language_model.start(context).per_row if self.language_model else ()
-        return State(tf.range(clips), (lower, self.cast(count > 0)), (upper, text))
+        return State(tf.range(clips), (lower, self.cast(present[:, -1:])), (upper, text))
 
     def read(
         self, steps: Steps, state: State, noise: Noise | None = None

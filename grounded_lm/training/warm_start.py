@@ -9,6 +9,7 @@ import numpy as np
 
 from grounded_lm import cli
 from grounded_lm.config import ModelConfig
+from grounded_lm.data.batches import source_hash
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
 from grounded_lm.layers.base import Layer
@@ -19,6 +20,7 @@ from grounded_lm.text.tokenizer import EOS, RESERVED
 
 SAMPLE_RECORDS = 50_000  # Of each dataset.
 SAMPLE_FRAMES = 8_192
+MEMORY_CLIPS = 16_384
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Parents:
 def _copy(source: Layer, target: Layer) -> None:
     weights = source.named_weights()
     for name, weight in target.named_weights().items():
-        if name in weights:
+        if name in weights and weights[name].shape == weight.shape:
             weight.assign(weights[name].numpy())
 
 
@@ -88,6 +90,9 @@ class WarmStart:
             )
         size = len(self.datasets[0].tokenizer)
         config = dataclasses.replace(config, vocabulary_size=size, feature_width=width)
+        if config.kind == "memory":
+            clips = sum(dataset.splits["train"].clips_with_video for dataset in self.datasets)
+            config = dataclasses.replace(config, memory_clips=min(clips, MEMORY_CLIPS))
         if self.parents.vectors:
             config = dataclasses.replace(config, embedding=self._vectors[0].shape[1])
         if self.lm and config.text_fusion == "deep":
@@ -120,13 +125,27 @@ class WarmStart:
                 if self.config.feature_width and len(frames) < SAMPLE_FRAMES:
                     frames.extend(clip.frames[rng.permutation(len(clip.frames))[:per_clip]])
         model.softmax.adapt(counts)
-        if frames:
+        if frames and self.config.kind != "memory":
             model.video.adapt(np.array(frames, np.float32))
+
+    def _remember(self, model: TrainableModel) -> None:
+        every = itertools.chain.from_iterable(d.clips("train") for d in self.datasets if d.features)
+        looks, sources, texts = [], [], []
+        for clip in itertools.islice((c for c in every if len(c.frames)), self.config.memory_clips):
+            looks.append(clip.frames.mean(axis=0, dtype=np.float32))
+            sources.append(clip.source_id)
+            texts.append(np.array([piece for pieces in clip.pieces for piece in (*pieces, EOS)]))
+        model.memory.adapt(np.array(looks), source_hash(sources).numpy(), texts)
+        model.rarity.adapt(texts)
 
     def initialize(self, model: TrainableModel) -> None:
         if self.earlier:
             theirs, ours = (
-                {name: tuple(weight.shape) for name, weight in each.named_weights().items()}
+                {
+                    name: tuple(weight.shape)
+                    for name, weight in each.named_weights().items()
+                    if not name.startswith("memory/")
+                }
                 for each in (self.earlier.model, model)
             )
             if different := sorted(
@@ -137,8 +156,10 @@ class WarmStart:
                     f"{different[0]}. Leave out --preset to take its settings."
                 )
             _copy(self.earlier.model, model)
-            return
-        self._adapt(model)
+        else:
+            self._adapt(model)
+        if self.config.kind == "memory":
+            self._remember(model)
         if self.parents.vectors:
             model.words.adapt(*self._vectors)
         if self.lm and self.config.text_fusion == "deep":

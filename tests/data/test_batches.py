@@ -1,0 +1,93 @@
+import collections
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from grounded_lm.data import controls, records, sentences, stream
+from grounded_lm.data.batches import Batcher
+from grounded_lm.text.tokenizer import BOS, EOS
+from tests import tiny
+
+
+def rows(batch):
+    """Each real sentence's targets, with the frames that its steps see."""
+    laid = tf.nest.map_structure(np.array, batch.sentences)
+    for targets, shown, length, clip in zip(*laid[1:], strict=True):
+        if length:
+            yield tuple(targets[:length]), batch.frames.numpy()[clip, shown[:length]].tobytes()
+
+
+def test_a_record_round_trips():
+    clip = tiny.clip("é", 1, np.random.default_rng(0), texts=2)
+    clip = dataclasses.replace(
+        clip, word_frames=[[0, 0, 1], []], video="a.mp4", start=1.5, end=86_399.123
+    )
+    found = records.deserialize(records.serialize(clip), tiny.WIDTH)
+    np.testing.assert_equal(dataclasses.asdict(found), dataclasses.asdict(clip))
+
+
+@pytest.mark.parametrize(("lag", "shown"), [(1, [3, 3, 5]), (0, [3, 5, 5])])
+def test_lay_out_adds_no_false_end_to_a_cut_sentence(lag, shown):
+    pieces, frames = tf.constant([[7, 8, 0], [7, 8, 9]]), tf.constant([[3, 5, 0], [0, 1, 2]])
+    laid = sentences.lay_out(pieces, frames, tf.constant([2, 4]), tf.range(2), lag, 3)
+    assert laid.inputs.numpy().tolist() == [[BOS, 7, 8]] * 2
+    assert laid.targets.numpy().tolist() == [[7, 8, EOS], [7, 8, 9]]
+    assert laid.shown.numpy().tolist()[0] == shown
+
+
+@pytest.mark.parametrize(("group", "static"), [(1, False), (3, False), (3, True)])
+def test_every_text_appears_once_with_its_frames(group, static, dataset):
+    batcher = Batcher(tiny.resolved("lm_middle").model, 7, group, 6, static)
+    batches = batcher.in_order(tf.data.TFRecordDataset(dataset.shards("train")), tiny.WIDTH)
+    expected = [
+        (tuple([*pieces, EOS][:6]), clip.frames[[frames[0], *frames][:6]].tobytes())
+        for clip in dataset.clips("train")
+        for pieces, frames in zip(clip.pieces, clip.piece_frames, strict=True)
+    ]
+    assert sorted(row for batch in batches for row in rows(batch)) == sorted(expected)
+
+
+@pytest.fixture
+def lanes(dataset, monkeypatch):
+    monkeypatch.setattr(stream, "ROUND_TEXTS", 2 * dataset.splits["train"].texts)
+    return stream.Stream([dataset], Batcher(tiny.resolved("lm_middle").model, 16, 1, 9), 0, 2, 50)
+
+
+def test_the_lanes_of_a_round_cover_every_text_equally(lanes, dataset):
+    seen = collections.Counter()
+    for lane in range(2):
+        for _, batch in lanes.lane(lane).take_while(lambda position, _: position[0] == 0):
+            seen.update(targets[:-1] for targets, _ in rows(batch))
+    texts = [tuple(pieces) for clip in dataset.clips("train") for pieces in clip.pieces]
+    assert seen == collections.Counter(texts * 4)
+
+
+def test_a_lane_starts_again_from_any_position(lanes):
+    whole = [(at.numpy().tolist(), list(rows(batch))) for at, batch in lanes.lane(1).take(70)]
+    assert whole[-1][0][0] >= 2
+    ends = [index for index, (a, b) in enumerate(itertools.pairwise(whole)) if a[0][0] != b[0][0]]
+    for index in (3, ends[0], ends[0] + 4):
+        rest = lanes.lane(1, whole[index][0]).take(30)
+        found = [(at.numpy().tolist(), list(rows(batch))) for at, batch in rest]
+        assert found == whole[index + 1 : index + 31]
+
+
+def test_datasets_mix_in_proportion_to_their_texts(lanes, dataset, tmp_path):
+    text = tiny.write_dataset(str(tmp_path), video=False, sizes=(144, 1, 1))
+    batches = dataclasses.replace(lanes, datasets=[dataset, text], lanes=1).lane(0).take(150)
+    with_video = np.concatenate([batch.num_frames > 0 for _, batch in batches])
+    assert with_video.mean() == pytest.approx(0.25, abs=0.04)
+
+
+def test_the_swapped_clip_comes_from_another_source(dataset):
+    clips = [
+        dataclasses.replace(c, source_id=str(i % 2)) for i, c in enumerate(dataset.clips("test"))
+    ]
+    source_of = {clip.frames.tobytes(): clip.source_id for clip in clips}
+    for clip in controls.swapped(clips, clips):
+        assert source_of[clip.frames.tobytes()] != clip.source_id
+        count, length = len(clip.frames), len(clip.pieces[0])
+        assert clip.piece_frames[0] == [int((i + 0.5) / length * count) for i in range(length)]
