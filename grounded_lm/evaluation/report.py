@@ -6,6 +6,7 @@ import dataclasses
 import importlib.resources
 import io
 import itertools
+import os
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -76,6 +77,11 @@ def _sections(ranked: Sequence[_Item], titles: Sequence[str]) -> dict[str, Seque
     return dict(zip(titles, parts, strict=True))
 
 
+def _short(path: str) -> str:
+    """People pass the page on, so it does not show where their files are."""
+    return os.path.basename(os.path.abspath(path))
+
+
 def _without_frames(clip: Clip) -> Clip:
     return dataclasses.replace(clip, frames=np.empty([0, 0]))
 
@@ -133,9 +139,9 @@ def language_model_report(
     _write(
         path,
         kind="scores",
-        model=predictor.name,
-        baseline=baseline.name if baseline else "the same model without video",
-        source=f"{dataset.path}, {split} split",
+        model=_short(predictor.name),
+        baseline=_short(baseline.name) if baseline else "the same model without video",
+        source=f"{_short(dataset.path)}, {split} split",
         figures={
             "sentences with video": f"{len(sentences):,}",
             "of sentences improve": f"{sum(s.gain > 0 for s in sentences) / len(sentences):.0%}",
@@ -163,7 +169,7 @@ def captioner_report(path: str, captions: Mapping[str, str], dataset: Dataset, s
     _write(
         path,
         kind="captions",
-        source=f"{dataset.path}, {split} split",
+        source=f"{_short(dataset.path)}, {split} split",
         figures={
             "clips": f"{len(rows):,}",
             "CIDEr": f"{statistics.fmean(cider.values()):.1f}",

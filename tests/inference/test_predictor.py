@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from grounded_lm import api
+from grounded_lm import api, config
 from grounded_lm.errors import UserError
 from grounded_lm.inference import backends, predictor
 from tests import tiny
@@ -69,12 +69,12 @@ def test_a_language_model_does_not_caption(model):
 
 
 def test_captions_come_best_first_and_as_many_as_the_beam_is_wide(runs):
-    found = api.load(runs("s2vt").path, beam_width=3, length_penalty=0).caption(
-        [FRAMES, FRAMES[:1]]
-    )
+    plain = predictor.Predictor.from_run(runs("s2vt"), config.SearchConfig(3, max_length=6))
+    found = plain.caption([FRAMES, FRAMES[:1]])
     for captions in found:
         values = [caption.log_prob for caption in captions]
         assert len(values) == 3 and values == sorted(values, reverse=True)
     assert found[0] != found[1]
+    assert len(api.load(runs("s2vt").path, beam_width=2).caption([FRAMES])[0]) == 2
     with pytest.raises(UserError, match="beam_width"):
         api.load(runs("s2vt").path, beam_width=0)
