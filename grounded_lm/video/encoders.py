@@ -22,6 +22,17 @@ _GRAPH_VERSION = 3  # Raise it when `freezing` changes what it writes.
 _LOADING = threading.Lock()
 
 
+def _cpu_settings() -> tf.compat.v1.ConfigProto:
+    """The graph is already folded, and each further pass would copy all of its weights."""
+    config = tf.compat.v1.ConfigProto()
+    config.experimental.optimize_for_static_graph = True
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    passes = config.graph_options.rewrite_options
+    passes.optimizers.append("remap")  # Fuses each convolution with its bias and activation.
+    passes.meta_optimizer_iterations = passes.ONE
+    return config
+
+
 class Encoder:
     """Maps square RGB images to feature vectors."""
 
@@ -38,12 +49,15 @@ class Encoder:
         self.name = name
         self.weights = weights
         self.preprocessing = preprocessing
-        self.batch_size = 32 if tf.config.list_physical_devices("GPU") else 4
+        on_gpu = bool(tf.config.list_physical_devices("GPU"))
+        self.batch_size = 32 if on_gpu else 4
         with tf.Graph().as_default() as self._graph:
             tf.graph_util.import_graph_def(graph, name="")
         last = dense[-1][1] if dense else self._graph.get_tensor_by_name(freezing.OUTPUT)
         self.width = int(last.shape[-1])
-        self._session = tf.compat.v1.Session(graph=self._graph)
+        self._session = tf.compat.v1.Session(
+            graph=self._graph, config=None if on_gpu else _cpu_settings()
+        )
 
     def spec(self, frame_rate: float) -> FeatureSpec:
         return FeatureSpec(self.name, self.width, frame_rate, self.weights, str(self.preprocessing))
