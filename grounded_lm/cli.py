@@ -64,17 +64,20 @@ def run(main: Callable[[list[str]], None]) -> None:
             warnings.simplefilter("ignore")
         try:
             main(argv[1:])
-            sys.stdout.flush()
         except UserError as error:
             sys.exit(f"error: {error}")
         except KeyboardInterrupt:
             sys.exit(130)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
 
     flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS["json"])
-    app.run(guarded, flags_parser=_parse)
+    try:
+        try:
+            app.run(guarded, flags_parser=_parse)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
 
 
 def required(*holders: flags.FlagHolder[Any]) -> None:

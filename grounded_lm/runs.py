@@ -29,7 +29,7 @@ class Progress:
     step: int = 0
     best_step: int = 0
     best_perplexity: float | None = None  # Per piece, on validation.
-    stale: int = 0  # Validations since the best one.
+    stale: int = 0  # Validations in a row without a real gain.
     rate_scale: float = 1.0
     positions: list[list[int]] = dataclasses.field(default_factory=list)  # In the data, by lane.
     seconds: float = 0.0

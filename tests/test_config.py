@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import pathlib
+import re
 
 import pytest
 
@@ -40,3 +42,14 @@ def test_an_unknown_preset_gets_a_suggestion():
 def test_a_mixture_survives_json():
     config = tiny.resolved("mixture")
     assert configs.from_dict(json.loads(json.dumps(dataclasses.asdict(config)))) == config
+
+
+def test_every_setting_and_preset_is_documented():
+    docs = pathlib.Path(__file__).parents[1] / "docs"
+    assert set(
+        re.findall(r"`((?:model|train|search)\.\w+)`", (docs / "settings.md").read_text())
+    ) == set(configs.SETTINGS)
+    models = (docs / "models.md").read_text()
+    assert [
+        name for name in presets.PRESETS if f"`{name.removesuffix('_paper')}`" not in models
+    ] == []

@@ -1,6 +1,7 @@
 """Makes the tiny datasets and models of the tests. Only a clip's features reveal its noun."""
 
 import dataclasses
+import functools
 import os
 
 import numpy as np
@@ -13,6 +14,7 @@ from grounded_lm.data.dataset import INFO_FILE, Dataset, Split
 from grounded_lm.models.build import build_model
 from grounded_lm.runs import Run
 from grounded_lm.text.tokenizer import RESERVED, Tokenizer
+from grounded_lm.training.strategies import Cluster
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
 NOUNS = ("cat", "dog", "man", "bird")
@@ -108,6 +110,11 @@ def write_run(path, name):
     run.write()
     run.write_weights(random_model(tiny.model))
     return Run.open(path)
+
+
+@functools.cache
+def cluster(replicas=1):
+    return Cluster(tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(replicas)]))
 
 
 def perplexities(run, dataset, split):

@@ -61,7 +61,7 @@ class ClipMemory(Layer):
         overall = self.totals / stored
         if source is not None:
             own = tf.cast(tf.equal(source[:, None], self.sources.value), tf.float32)
-            cosines -= 4 * own
+            cosines -= 1e6 * own
             count, some = tf.reduce_sum(own, axis=1)[:, None, None], tf.math.top_k(own, nearest)
             # Of a source with very many clips, some stand for all.
             forgotten = self._mix(

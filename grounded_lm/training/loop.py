@@ -20,6 +20,8 @@ from grounded_lm.training.feeding import Feed, Validator
 from grounded_lm.training.step import Stepper
 
 TPU_STEPS_PER_CALL = 50
+# Relative gains in validation perplexity below which the rate decays, and patience runs down.
+SLOWING, STALLED = 0.01, 0.001
 
 
 @contextlib.contextmanager
@@ -85,15 +87,16 @@ class Loop:
             measured = self.validator() if self.validator.available else None
             if measured is not None and math.isnan(measured):
                 raise self._diverged()
-            better = measured is None or measured < (before.best_perplexity or math.inf)
-            if better:
+            gain = 1.0 if measured is None else 1 - measured / (before.best_perplexity or math.inf)
+            if better := gain > 0:
                 name = f"best-{before.step}"
-                self._update(best=name, best_step=before.step, best_perplexity=measured, stale=0)
+                self._update(best=name, best_step=before.step, best_perplexity=measured)
                 if self.is_chief:
                     checkpoints.write(self.run.checkpoint(name), self.stepper.model.named_weights())
-        if not better:
-            scale = before.rate_scale * self.config.plateau_decay
-            self._update(stale=before.stale + 1, rate_scale=scale)
+        self._update(
+            stale=0 if gain > STALLED else before.stale + 1,
+            rate_scale=before.rate_scale * (1 if gain > SLOWING else self.config.plateau_decay),
+        )
 
         row = {"loss": training_loss, "rate": self.config.learning_rate * before.rate_scale}
         line = f"step {before.step:,}: loss {training_loss:.3f}"

@@ -134,7 +134,7 @@ class Stepper:
             positions += tf.one_hot(first_lane + index, lanes)[:, None] * tf.cast(
                 position, "float32"
             )
-        summed = (total, entropy, tokens, stop, positions)
+        summed = (total, entropy, tokens, tf.identity(stop), positions)
         if self.cluster.replicas > 1:
             summed = context.all_reduce("SUM", summed)
         total, entropy, tokens, stop, positions = summed

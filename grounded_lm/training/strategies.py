@@ -1,6 +1,7 @@
 """Where training runs: the devices of one machine, several machines, or a TPU."""
 
 import dataclasses
+import functools
 import json
 import os
 
@@ -60,10 +61,14 @@ def _tpu(address: str) -> Cluster:
     return Cluster(tf.distribute.TPUStrategy(resolver), is_tpu=True)
 
 
+@functools.cache  # Two strategies in one process would reuse each other's collective keys.
 def connect(name: str = "mirrored", tpu: str = "") -> Cluster:
     """Call this before any other TensorFlow op runs."""
-    if tf.config.list_physical_devices("GPU"):
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
         tf.config.experimental.enable_op_determinism()
     if name == "multi_worker":
         return _multi_worker()
-    return _tpu(tpu) if name == "tpu" else Cluster(tf.distribute.MirroredStrategy())
+    if name == "tpu":
+        return _tpu(tpu)
+    return Cluster(tf.distribute.MirroredStrategy(None if gpus else ["CPU:0"]))
