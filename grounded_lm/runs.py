@@ -63,10 +63,13 @@ class Run:
         files.write_versioned(self.file(RUN_FILE), dataclasses.asdict(self.config) | content)
         self.tokenizer.save(self.path)
 
-    def write_weights(self, model: Model, **progress: Any) -> None:
+    def write_weights(self, model: Model, step: int = 0, **progress: Any) -> None:
         """Completes a run whose model came from elsewhere than the training loop."""
-        checkpoints.write(self.checkpoint("best"), model.named_weights())
-        self.commit(Progress(best="best", **progress))
+        name = f"best-{step}"
+        if self.progress().best != name:
+            checkpoints.write(self.checkpoint(name), model.named_weights())
+            self.commit(Progress(best=name, step=step, **progress))
+            checkpoints.keep_only(self.checkpoint(""), [name])
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -104,9 +107,8 @@ class Run:
     def signatures(self, search: configs.SearchConfig | None = None) -> dict[str, Callable]:
         return signatures.build(self.model, self.tokenizer, search or self.config.search)
 
-    def require_match(self, other: "Run | Dataset", tokenizer: bool = True) -> None:
+    def require_match(self, other: "Run | Dataset") -> None:
         """Refuses a dataset or run whose pieces or features mean something else."""
-        if tokenizer:
-            self.tokenizer.require_same(self.path, other.tokenizer, other.path)
+        self.tokenizer.require_same(self.path, other.tokenizer, other.path)
         if self.features and other.features:
             self.features.require_same(self.path, other.features, other.path)

@@ -18,7 +18,7 @@ from grounded_lm.errors import UserError
 
 OUT = flags.DEFINE_string("out", "demo-output", "Where the clips, runs and export go.")
 CLIPS = flags.DEFINE_integer("clips", 300, "How many clips to render.", lower_bound=20)
-STEPS = flags.DEFINE_integer("steps", 500, "Training steps for each model.", lower_bound=1)
+STEPS = flags.DEFINE_integer("steps", 400, "Training steps for each model.", lower_bound=1)
 MARKER = "demo.json"
 
 NEXT_STEPS = """\

@@ -20,7 +20,7 @@ COLOURS = {
 }
 GROUNDS = {"sand": (150, 125, 85), "grass": (25, 85, 35), "water": (20, 65, 105)}
 MOVES = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
-SHAPES = ("ball", "box")
+SHAPES = ("ring", "box")
 PATTERNS = (
     "a {colour} {shape} moves {move} over the {ground}",
     "the {colour} {shape} is sliding {move}",
@@ -36,13 +36,17 @@ def _render(path: str, scene: dict[str, str], rng: random.Random) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("mpeg4", rate=FRAME_RATE)
         stream.width = stream.height = SIZE
+        stream.bit_rate = 400_000
         for index in range(SECONDS * FRAME_RATE):
             travelled = 18 * (index / FRAME_RATE - 1)
             x, y = x0 + dx * travelled, y0 + dy * travelled
             image = Image.new("RGB", (SIZE, SIZE), GROUNDS[scene["ground"]])
             draw = ImageDraw.Draw(image)
-            paint = draw.ellipse if scene["shape"] == "ball" else draw.rectangle
-            paint((x - radius, y - radius, x + radius, y + radius), COLOURS[scene["colour"]])
+            corners = (x - radius, y - radius, x + radius, y + radius)
+            if scene["shape"] == "ring":
+                draw.ellipse(corners, outline=COLOURS[scene["colour"]], width=6)
+            else:
+                draw.rectangle(corners, COLOURS[scene["colour"]])
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())
 

@@ -43,7 +43,9 @@ def main(arguments: list[str]) -> None:
         metrics = run.metrics
         summary = f"{run.path}: {metrics['steps']:,} steps in {metrics['training_seconds']:,.0f} s"
         if best := metrics["validation_perplexity_per_piece"]:
-            summary += f", validation perplexity {best:.2f} per piece at step {metrics['best_step']:,}"
+            summary += (
+                f", validation perplexity {best:.2f} per piece at step {metrics['best_step']:,}"
+            )
         cli.show({"run": run.path, "preset": config.preset, **metrics}, summary)
 
 

@@ -34,6 +34,12 @@ def source_hash(source_id: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.strings.to_hash_bucket_fast(source_id, 2**31 - 1), tf.int32)
 
 
+def _only_shown(frames: tf.Tensor, shown: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Drops the frames that no piece refers to, so a long clip swells no buffer or batch."""
+    used, index = tf.unique(tf.reshape(shown, [-1]))
+    return tf.gather(frames, used[: tf.shape(frames)[0]]), tf.reshape(index, tf.shape(shown))
+
+
 @dataclasses.dataclass(frozen=True)
 class Batcher:
     model: ModelConfig
@@ -45,10 +51,12 @@ class Batcher:
     def groups(self, record: tf.Tensor, width: int, seed: tf.Tensor) -> tf.data.Dataset:
         """Splits a record's texts into groups of like length, which share its frames in memory."""
         clip, size = records.parse(record, width), self.texts_per_clip
-        frames = clip.frames
+        frames, shown = clip.frames, clip.piece_frames
         if not (self.model.feature_width and width):
             frames = tf.zeros([0, self.model.feature_width], tf.float16)
-        elif not self._aligned_only:
+        elif self._aligned_only:
+            frames, shown = _only_shown(frames, shown)
+        else:
             total = tf.shape(frames)[0]
             count = tf.minimum(total, self._whole_clip_frames)
             frames = tf.gather(frames, alignment.uniform(tf.range(count), count, total))
@@ -68,8 +76,7 @@ class Batcher:
         begin = grouped(tf.cumsum(clip.lengths, exclusive=True), 0)[..., None]
         index = tf.where(position < num_pieces[..., None], 1 + begin + position, 0)
         pieces, piece_frames = (
-            tf.gather(tf.pad(values, [[1, 0]]), index)
-            for values in (clip.pieces, clip.piece_frames)
+            tf.gather(tf.pad(values, [[1, 0]]), index) for values in (clip.pieces, shown)
         )
         # The lengths in a bucket differ by at most a third.
         bucket = tf.math.log(tf.cast(tf.maximum(longest, 5), tf.float32)) / tf.math.log(4 / 3)
@@ -89,14 +96,8 @@ class Batcher:
         return tf.int32.max if self.model.kind == "mixture" else self.model.max_frames
 
     def _keep_shown_frames(self, group: _Group) -> _Group:
-        """Drops the frames that no piece refers to, so a long clip does not swell its batch."""
-        used, index = tf.unique(tf.reshape(group.piece_frames, [-1]))
-        frames = tf.gather(group.frames, used[: group.num_frames])
-        return group._replace(
-            frames=frames,
-            num_frames=tf.shape(frames)[0],
-            piece_frames=tf.reshape(index, tf.shape(group.piece_frames)),
-        )
+        frames, shown = _only_shown(group.frames, group.piece_frames)
+        return group._replace(frames=frames, num_frames=tf.shape(frames)[0], piece_frames=shown)
 
     def batches(self, groups: tf.data.Dataset) -> tf.data.Dataset:
         if self.model.aligned and self._aligned_only:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.util import deprecation
 
 from grounded_lm import files
 from grounded_lm.data import records
@@ -80,7 +81,9 @@ class Dataset:
         count = 0
         for shard in self.shards(split):
             try:
-                for record in tf.compat.v1.io.tf_record_iterator(shard):
+                with deprecation.silence():  # Its replacement, tf.data, is slower from Python.
+                    stored = tf.compat.v1.io.tf_record_iterator(shard)
+                for record in stored:
                     count += 1
                     yield records.deserialize(record, self.width)
             except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:

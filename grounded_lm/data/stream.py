@@ -26,13 +26,16 @@ class Stream:
     lanes: int
     shuffle_buffer: int  # In texts, over all lanes.
 
+    @property
+    def _texts(self) -> int:
+        return sum(dataset.splits["train"].texts for dataset in self.datasets)
+
     def _groups(self, dataset: Dataset, lane: int, number: tf.Tensor) -> tf.data.Dataset:
         """One dataset's share of a round. The lanes take turns at an endless list of its files."""
         paths = dataset.shards("train")
-        texts = sum(each.splits["train"].texts for each in self.datasets)
         fewest = min(len(each.shards("train")) for each in self.datasets)
         # A round holds at least one file of every dataset, so that they always mix.
-        per_round = len(paths) * max(min(ROUND_TEXTS / texts, ROUND_EPOCHS), 1 / fewest)
+        per_round = len(paths) * max(min(ROUND_TEXTS / self._texts, ROUND_EPOCHS), 1 / fewest)
         bounds = tf.cast(tf.cast([number, number + 1], tf.float64) * per_round + 1e-6, tf.int64)
 
         def open_file(turn: tf.Tensor) -> tf.data.Dataset:
@@ -55,7 +58,9 @@ class Stream:
         if len(parts) > 1:
             sizes = [float(dataset.splits["train"].texts) for dataset in self.datasets]
             groups = tf.data.Dataset.sample_from_datasets(parts, sizes, seed)
-        buffer = max(self.shuffle_buffer // (self.lanes * self.batcher.texts_per_clip), 1)
+        buffer = max(
+            min(self.shuffle_buffer, self._texts) // (self.lanes * self.batcher.texts_per_clip), 1
+        )
         batches = self.batcher.batches(groups.shuffle(buffer, seed, reshuffle_each_iteration=False))
         return batches.enumerate(1).map(
             lambda done, batch: (tf.cast(tf.stack([number, done]), tf.int32), batch)

@@ -25,7 +25,7 @@ Video = str | os.PathLike[str] | np.ndarray | None
 # What one request may hold once it is padded. A batching server refuses more rows than MAX_ROWS.
 MAX_ROWS = 32
 _MAX_CHARACTERS = 1 << 16
-_MAX_FEATURES = 1 << 21
+_MAX_FEATURES = 1 << 22
 
 _Item = TypeVar("_Item")
 

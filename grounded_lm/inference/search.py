@@ -25,7 +25,7 @@ def any_rows(part: tf.Tensor) -> tf.TensorShape:
 
 
 def _best_words(log_probs: tf.Tensor, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each row's best ordinary words and then EOS: their scores and ids. UNK is never among them."""
+    """The scores and ids of each row's best ordinary words, and then of EOS. Never UNK."""
     words = log_probs[:, EOS + 1 :]
     best = tf.math.top_k(words, min(width, words.shape[1]))
     scores = tf.concat([best.values, log_probs[:, EOS : EOS + 1]], axis=1)

@@ -41,7 +41,7 @@ class ClipMemory(Layer):
         self.totals.assign(np.bincount(pieces.ravel(), shares.ravel(), self.totals.shape[0]))
 
     def _mix(self, weights: tf.Tensor, clips: tf.Tensor) -> tf.Tensor:
-        """The weighted sums [C, W, V] of the piece shares of clips [C, K], for weights [C, W, K]."""
+        """Maps weights [C, W, K] of clips [C, K] to sums of their piece shares, [C, W, V]."""
         rows, views, size = tf.shape(weights)[0], weights.shape[1], self.totals.shape[0]
         pieces, shares = (tf.gather(t.value, clips)[:, None] for t in (self.pieces, self.shares))
         slots = size * tf.reshape(tf.range(rows * views), [rows, views, 1, 1]) + pieces

@@ -11,6 +11,7 @@ from grounded_lm.layers import softmax
 from grounded_lm.layers.base import Layer, Noise
 from grounded_lm.layers.lstm import Tree
 from grounded_lm.layers.output import OutputLayer
+from grounded_lm.layers.softmax import Readout
 from grounded_lm.layers.words import WordEmbedding
 
 
@@ -120,7 +121,7 @@ class TrainableModel(Model):
             )
         return OutputLayer(self.config.vocabulary_size, hidden, tied)
 
-    def readout(self, state: State) -> softmax.Readout:
+    def readout(self, state: State) -> Readout:
         return self.softmax.readout()
 
     def extra_loss(self, hidden: tf.Tensor, targets: tf.Tensor) -> tf.Tensor | None:

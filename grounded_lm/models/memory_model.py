@@ -1,4 +1,4 @@
-"""A language model that consults the texts of similar training clips: `lm_best`, `captioner_best`."""
+"""`lm_best` and `captioner_best`: a model that consults the texts of similar training clips."""
 
 import dataclasses
 

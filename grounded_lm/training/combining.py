@@ -55,9 +55,10 @@ def _token_log_probs(runs: Sequence[Run], dataset: Dataset) -> np.ndarray:
 def _check(runs: Sequence[Run], dataset: Dataset, weights: Sequence[float]) -> None:
     if len(runs) < 2:
         raise UserError("--models needs at least two runs, separated by commas.")
-    for first, second in itertools.combinations([*runs, dataset], 2):
-        assert isinstance(first, Run)
+    for first, second in itertools.combinations(runs, 2):
         first.require_match(second)
+    for run in runs:
+        run.require_match(dataset)
     if len({run.config.model.frame_lag for run in runs if run.config.model.aligned}) > 1:
         raise UserError("the models differ in model.frame_lag, so they cannot be mixed.")
     if weights and not (len(weights) == len(runs) and min(weights) >= 0 < sum(weights) < math.inf):

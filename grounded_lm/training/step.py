@@ -152,12 +152,12 @@ class Stepper:
 
         def again(done: tf.Tensor, total: Report) -> tuple[tf.Tensor, Report]:
             new = once()
-            return done + 1, Report(*map(tf.add, total[:-1], new[:-1]), new.positions)
+            return done + 1, Report(*map(tf.add, total, new))._replace(positions=new.positions)
 
         if isinstance(count, int) and count == 1:
             return once()
         lanes = self.cluster.replicas * self.config.accumulate
-        nothing = Report(*[tf.zeros([])] * 4, tf.zeros([lanes, 2]))
+        nothing = Report(*map(tf.zeros, ([], [], [], [], [lanes, 2])))
         return tf.while_loop(
             lambda done, _: done < count, again, (0, nothing), parallel_iterations=1
         )[1]

@@ -23,7 +23,9 @@ class FeatureSpec:
         if dataclasses.replace(other, encoder=self.encoder) == self:
             return
         detail = " with other weights or preprocessing" if str(self) == str(other) else ""
-        media = "the same --features" if self.encoder == PRECOMPUTED else f"--encoder={self.encoder}"
+        media = (
+            "the same --features" if self.encoder == PRECOMPUTED else f"--encoder={self.encoder}"
+        )
         raise UserError(
             f"{owner} uses {self}, but {other_owner} has {other}{detail}. "
             f"Prepare it again with {media} and --frame_rate={self.frame_rate:g}."

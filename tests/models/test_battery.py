@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from grounded_lm import presets
+from export import writer
+from grounded_lm import api, presets
 from grounded_lm.data import sentences
 from grounded_lm.inference import scoring
 from grounded_lm.models.contract import Context
@@ -92,3 +93,13 @@ def test_a_reloaded_run_scores_as_the_model_did(model, name, runs):
     pieces = tiny.TOKENIZER.encode(tf.constant(texts))[0]
     laid = sentences.from_pieces(pieces, tf.range(3), context.num_frames, 1)
     close(scores["token_log_probs"], scoring.score_grid(model, context, laid))
+
+
+def test_an_export_scores_and_captions_as_its_run_does(name, runs, tmp_path):
+    run, texts = runs(name), ["a cat runs", "a cat plays", "zebra"]
+    writer.export(run, str(tmp_path))
+    live, exported = api.load(run.path), api.load(str(tmp_path))
+    close(*([s.log_prob for s in each.score(texts, FRAMES[0])] for each in (live, exported)))
+    if run.config.task == "caption":
+        ours, theirs = (each.caption(list(FRAMES))[1] for each in (live, exported))
+        assert [c.caption for c in ours] == [c.caption for c in theirs]
