@@ -11,6 +11,7 @@ from grounded_lm import config as configs
 from grounded_lm import files, presets
 from grounded_lm.data import records
 from grounded_lm.data.dataset import INFO_FILE, Dataset, Split
+from grounded_lm.layers.phrases import BUCKETS
 from grounded_lm.models.build import build_model
 from grounded_lm.runs import Run
 from grounded_lm.text.tokenizer import RESERVED, Tokenizer
@@ -101,6 +102,7 @@ def random_model(model_config, seed=0, precision="float32"):
     if model_config.kind == "memory":
         texts = list(rng.integers(3, len(TOKENIZER), (5, 20)))
         model.memory.adapt(rng.normal(size=(5, WIDTH)), np.array([0, 0, 1, 2, 3]), texts)
+        model.rarity.inverse_frequency.assign(np.ones(BUCKETS))
     return model
 
 
