@@ -11,6 +11,7 @@ import pathlib
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def write_dataset(
     files.write_versioned(os.path.join(path, INFO_FILE), info)
 
 
-def _tokenizer(size: int, texts: list[str]):  # type: ignore[no-untyped-def]
+def _tokenizer(size: int, texts: list[str]) -> Any:
     """One word is one token, as for the peer."""
     from grounded_lm.text.tokenizer import RESERVED, Tokenizer, split_words
 

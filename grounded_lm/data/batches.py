@@ -153,14 +153,14 @@ class Batcher:
         """Every text of these records exactly once."""
         seed = tf.zeros([2], tf.int64)
         groups = serialized.flat_map(lambda record: self.groups(record, width, seed))
-        return prefetched(self.batches(groups), 2)
+        return prefetched(self.batches(groups))
 
 
-def prefetched(batches: tf.data.Dataset, count: int) -> tf.data.Dataset:
-    """Turns autotuning off too: it has nothing to tune, and closing can hang on its thread."""
+def prefetched(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """Turns autotuning off too: it has nothing to tune, and closing can stall on its thread."""
     options = tf.data.Options()
     options.autotune.enabled = False
-    return batches.prefetch(count).with_options(options)
+    return batches.prefetch(2).with_options(options)
 
 
 def _fit(values: tf.Tensor, sizes: list[int], fill: int = 0) -> tf.Tensor:

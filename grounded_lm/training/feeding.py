@@ -1,10 +1,10 @@
 """Hands each replica its training and validation batches."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -34,27 +34,17 @@ class Feed:
         mean_length = min(pieces / texts + 1, train.max_length)
         self.tokens_per_step = mean_length * train.batch_size * self.lanes
 
-    def training(self, positions: Sequence[Sequence[int]] = ()) -> Any:
-        """A distributed iterator. Each replica gets `accumulate` pairs of position and batch."""
-        train = self.config.train
+    def training(self, positions: Sequence[Sequence[int]] = ()) -> list[tf.data.Iterator]:
+        """An iterator on each local replica's host, of `accumulate` pairs of position and batch."""
+        train, cluster = self.config.train, self.cluster
         stream = Stream(self.datasets, self.batcher, train.seed, self.lanes, train.shuffle_buffer)
-
-        def for_replica(replica: int) -> tf.data.Dataset:
+        iterators = []
+        for replica, host in enumerate(cluster.hosts, cluster.worker * cluster.local_replicas):
             lanes = range(replica * train.accumulate, (replica + 1) * train.accumulate)
-            return tf.data.Dataset.zip(
-                tuple(stream.lane(n, positions[n] if positions else (0, 0)) for n in lanes)
-            )
-
-        def for_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            count = context.num_replicas_in_sync // context.num_input_pipelines
-            own = [for_replica(context.input_pipeline_id * count + n) for n in range(count)]
-            turns = tf.data.Dataset.range(count).repeat()
-            mixed = own[0] if count == 1 else tf.data.Dataset.choose_from_datasets(own, turns)
-            return prefetched(mixed, 2 * count)
-
-        accelerated = self.cluster.is_tpu or bool(tf.config.list_logical_devices("GPU"))
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=accelerated)
-        return iter(self.cluster.strategy.distribute_datasets_from_function(for_host, options))
+            with tf.device(host):
+                own = tuple(stream.lane(n, positions[n] if positions else (0, 0)) for n in lanes)
+                iterators.append(iter(prefetched(tf.data.Dataset.zip(own))))
+        return iterators
 
 
 class Validator:
@@ -78,12 +68,7 @@ class Validator:
 
         @tf.function(autograph=False, reduce_retracing=True)
         def totals(batches: Sequence[Batch]) -> tf.Tensor:
-            strategy = cluster.strategy
-            spread = strategy.experimental_distribute_values_from_function(
-                lambda context: batches[context.replica_id_in_sync_group % len(batches)]
-            )
-            each = strategy.run(lambda batch: perplexity.batch_totals(model, batch), args=(spread,))
-            return tf.stack(strategy.experimental_local_results(each))
+            return tf.stack(cluster.run(functools.partial(perplexity.batch_totals, model), batches))
 
         if self.parts:
             specs = [self.parts[0].element_spec] * cluster.local_replicas

@@ -143,12 +143,10 @@ class Stepper:
 
     @tf.function(autograph=False)
     def run(self, batches: Any, count: tf.Tensor | int, rate: tf.Tensor, stop: tf.Tensor) -> Report:
-        """Takes `count` steps in one call. `batches` is a distributed iterator."""
-        strategy = self.cluster.strategy
+        """Takes `count` steps in one call. `batches` has an iterator for each local replica."""
 
         def once() -> Report:
-            reports = strategy.run(self._on_replica, args=(next(batches), rate, stop))
-            return Report(*(strategy.experimental_local_results(part)[0] for part in reports))
+            return self.cluster.run(self._on_replica, [*map(next, batches)], rate, stop)[0]
 
         def again(done: tf.Tensor, total: Report) -> tuple[tf.Tensor, Report]:
             new = once()

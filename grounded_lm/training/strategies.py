@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import json
 import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -28,6 +30,20 @@ class Cluster:
     @property
     def local_replicas(self) -> int:
         return self.replicas // self.workers
+
+    @property
+    def hosts(self) -> list[str]:
+        """The CPU beside each local replica."""
+        specs = map(tf.DeviceSpec.from_string, self.strategy.extended.worker_devices)
+        return [spec.replace(device_type="CPU", device_index=0).to_string() for spec in specs]
+
+    def run(self, function: Callable[..., Any], each: Sequence[Any], *shared: Any) -> Sequence[Any]:
+        """Calls `function(each[n], *shared)` on local replica n, and returns their results."""
+        spread = self.strategy.experimental_distribute_values_from_function(
+            lambda context: each[context.replica_id_in_sync_group % len(each)]
+        )
+        results = self.strategy.run(function, args=(spread, *shared))
+        return list(self.strategy.experimental_local_results(results))
 
     def total(self, values: list[float]) -> list[float]:
         """Sums each value over the workers, all of which must call this."""

@@ -27,16 +27,14 @@ def stepper(config, on):
 
 
 def first_batches(dataset, config, count=2):
-    batches = Feed([dataset], config, cluster()).training()
+    batches = Feed([dataset], config, cluster()).training()[0]
     return [next(batches)[0][1] for _ in range(count)]
 
 
 def step_on(subject, *batches):
     """One step, with one of these batches on each replica."""
     shares = [tf.data.Dataset.from_tensors((([0, 0], batch),)) for batch in batches]
-    data = shares[0] if len(shares) == 1 else shares[0].concatenate(shares[1])
-    spread = subject.cluster.strategy.distribute_datasets_from_function(lambda _: data)
-    report = subject.run(iter(spread), 1, RATE, GO_ON)
+    report = subject.run([*map(iter, shares)], 1, RATE, GO_ON)
     return {n: w.numpy() for n, w in subject.model.named_weights().items()}, report
 
 
@@ -69,7 +67,7 @@ XLA_NAMES = [n for n in presets.PRESETS if not n.endswith("_paper")] + ["s2vt_pa
 def test_the_step_compiles_with_static_shapes_and_equals_the_ordinary_one(name, dataset):
     ordinary, compiled = (tiny.resolved(name, *PLAIN, f"train.xla={x}") for x in (False, True))
     (batch,) = first_batches(dataset, compiled, 1)
-    spec = Feed([dataset], compiled, cluster()).training().element_spec
+    spec = Feed([dataset], compiled, cluster()).training()[0].element_spec
     assert all(s.shape.is_fully_defined() and s.dtype != tf.string for s in tf.nest.flatten(spec))
 
     plain = stepper(ordinary, cluster())
