@@ -50,6 +50,7 @@ _BEST_TEXT = Config(
         weight_decay=0.15,
         texts_per_clip=4,
         video_dropout=0.1,
+        ensemble=3,
     ),
     search=SearchConfig(beam_width=32, length_penalty=1.0, consensus=256),
 )
@@ -74,7 +75,9 @@ _CAPTIONERS: dict[str, dict[str, Any]] = {
 
 def _presets() -> dict[str, Config]:
     presets = {"lm_best": _BEST, "lm_best_text": _BEST_TEXT}
-    presets["captioner_best"] = dataclasses.replace(_BEST, task="caption")
+    presets["captioner_best"] = update(
+        dataclasses.replace(_BEST, task="caption"), "train", ensemble=1
+    )
     for name, fusion in _TABLE_1.items():
         presets[name] = update(_LM, "model", fusion=fusion)
         presets[f"{name}_paper"] = update(_LM_PAPER, "model", fusion=fusion)

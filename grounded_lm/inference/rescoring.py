@@ -13,11 +13,8 @@ from grounded_lm.inference.archives import Span
 from grounded_lm.inference.nbest import Utterance
 from grounded_lm.inference.predictor import BadText, Predictor, Score
 
-# The tuning grid. Weights are relative to `balanced`. Bonuses and floors are in nats a word.
-_WEIGHTS = 2.0 ** np.linspace(-7, 7, 57)
-_BONUSES = np.linspace(-6, 12, 37)
-_FLOORS = (None, -16.0, -13.0, -11.0, -9.0, -7.0)
-_NEIGHBOURS = 2
+_FLOORS = (None, -16.0, -13.0, -12.0, -11.0, -10.0, -9.0, -7.0)  # In nats a word.
+_ERROR_COST = 3.0  # In nats: how much less a hypothesis counts as right for each further error.
 _UNTUNED_FLOOR = -10.0
 _LISTS_AT_ONCE = 256
 
@@ -87,16 +84,8 @@ class Weights:
     word_floor: float | None = None  # The least that one word adds to log_prob. It is negative.
 
     def choose(self, evidence: Evidence) -> int:
-        weight, bonus = np.array(self.lm_weight), np.array(self.word_bonus)
-        return int(_best(evidence, weight, bonus, self.word_floor))
-
-
-def _best(
-    known: Evidence, weight: np.ndarray, bonus: np.ndarray, floor: float | None
-) -> np.ndarray:
-    """Maps weights and bonuses of any one shape to the winning hypothesis of each."""
-    added = weight[..., None] * known.log_prob(floor) + bonus[..., None] * known.num_words
-    return np.asarray(np.argmax(known.first_pass + added, axis=-1))
+        added = self.lm_weight * evidence.log_prob(self.word_floor)
+        return int(np.argmax(evidence.first_pass + added + self.word_bonus * evidence.num_words))
 
 
 def balanced(lists: Sequence[Evidence]) -> Weights:
@@ -110,27 +99,54 @@ def balanced(lists: Sequence[Evidence]) -> Weights:
     return Weights(spread([known.first_pass for known in lists]) / own, 0.0, _UNTUNED_FLOOR)
 
 
-def tune(lists: Sequence[Evidence], errors: Sequence[np.ndarray]) -> Weights:
-    """Finds weights that make few errors, given each hypothesis's count of them.
+def _fit(features: np.ndarray, credit: np.ndarray, sizes: np.ndarray) -> tuple[float, np.ndarray]:
+    """Fits a softmax over each list, on features [N, K], to give most mass to `credit` [N].
 
-    The count is a jagged function of the weights, and its lowest point is partly luck. So each
-    point of the grid is judged by the mean of its neighbourhood. If none does better than the
-    first pass, the weights are zero.
+    The lists lie end to end and have these `sizes`. Returns the loss and the coefficients [K].
     """
-    weights, bonuses = np.meshgrid(balanced(lists).lm_weight * _WEIGHTS, _BONUSES, indexing="ij")
-    bonuses = weights * bonuses
-    surface = np.zeros([len(_FLOORS), *weights.shape])
-    for known, counts in zip(lists, errors, strict=True):
-        surface += [counts[_best(known, weights, bonuses, floor)] for floor in _FLOORS]
-    padded = np.pad(surface, [(0, 0), *[(_NEIGHBOURS, _NEIGHBOURS)] * 2], mode="edge")
-    size = 2 * _NEIGHBOURS + 1
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (1, size, size))
-    smooth = windows.mean(axis=(-3, -2, -1))
-    useless = surface >= sum(counts[0] for counts in errors)
-    if useless.all():
-        return Weights(0.0)
-    # On a plateau, stay near the balanced weight and no bonus.
-    distance = np.abs(np.log2(_WEIGHTS))[:, None] + np.abs(_BONUSES) + np.zeros_like(surface)
-    best = np.lexsort([distance.ravel(), smooth.ravel(), useless.ravel()])[0]
-    floor, point = divmod(int(best), weights.size)
-    return Weights(float(weights.flat[point]), float(bonuses.flat[point]), _FLOORS[floor])
+    starts = np.cumsum(sizes) - sizes
+
+    def softmax(scores: np.ndarray) -> tuple[np.ndarray, float]:
+        normalizers = np.logaddexp.reduceat(scores, starts)
+        return np.exp(scores - np.repeat(normalizers, sizes)), float(normalizers.sum())
+
+    def loss(at: np.ndarray) -> float:
+        # The small penalty keeps the coefficients finite where they could get every list right.
+        return softmax(features @ at)[1] - softmax(features @ at + credit)[1] + 0.01 * at @ at
+
+    at = np.zeros(features.shape[1])
+    for _ in range(40):  # Newton's method, with halved steps where a whole one overshoots.
+        ours, wanted = softmax(features @ at)[0], softmax(features @ at + credit)[0]
+        means = np.add.reduceat(ours[:, None] * features, starts)
+        curvature = (ours * features.T) @ features - means.T @ means + 0.02 * np.eye(len(at))
+        step = np.linalg.solve(curvature, (wanted - ours) @ features - 0.02 * at)
+        before = loss(at)
+        at = next((at + s * step for s in 0.5 ** np.arange(12) if loss(at + s * step) < before), at)
+        if before - loss(at) < 1e-6:
+            break
+    return loss(at), at
+
+
+def tune(lists: Sequence[Evidence], errors: Sequence[np.ndarray]) -> Weights:
+    """Finds the weights under which the hypotheses with fewest errors are likeliest.
+
+    The error count itself is a jagged function of the weights, whose lowest point is partly luck.
+    If the result does no better than the first pass, the weights are zero.
+    """
+    sizes = np.array([len(counts) for counts in errors])
+    credit = np.concatenate([_ERROR_COST * (counts.min() - counts) for counts in errors])
+    fits = []
+    for floor in _FLOORS:
+        rows = [np.stack([e.first_pass, e.log_prob(floor), e.num_words], axis=1) for e in lists]
+        features = np.concatenate([row - row[0] for row in rows])
+        scales = np.where(features.any(axis=0), np.sqrt(np.mean(features**2, axis=0)), 1.0)
+        loss, fitted = _fit(features / scales, credit, sizes)
+        # The first pass keeps a say, however small, since the other weights are relative to it.
+        fitted[0] = max(fitted[0], 1e-3)
+        first_pass, language, bonus = (fitted / scales).tolist()
+        fits.append((loss, Weights(max(language, 0) / first_pass, bonus / first_pass, floor)))
+    best = min(fits, key=lambda fit: fit[0])[1]
+    change = sum(
+        counts[best.choose(e)] - counts[0] for e, counts in zip(lists, errors, strict=True)
+    )
+    return best if change < 0 else Weights(0.0)

@@ -22,9 +22,8 @@ def problem(seed, count=60):
 
 def test_tuning_recovers_the_true_weights():
     found = rescoring.tune(*problem(0, 400))
-    # Each is allowed one step of the grid.
-    assert found.lm_weight == pytest.approx(3, rel=0.2)
-    assert found.word_bonus / found.lm_weight == pytest.approx(2, abs=0.51)
+    assert found.lm_weight == pytest.approx(3, rel=0.1)
+    assert found.word_bonus / found.lm_weight == pytest.approx(2, abs=0.2)
 
 
 @hypothesis.settings(max_examples=15, derandomize=True, deadline=None)
