@@ -1,6 +1,7 @@
 """Tiny datasets and models that need no video, download or training."""
 
 import functools
+import os
 
 import pytest
 
@@ -11,6 +12,8 @@ import tensorflow as tf
 
 from tests import tiny
 
+# Tiny tensors gain nothing from more threads, here or in the commands that tests start.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 # Two CPU devices, so that tests can run two replicas.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -19,6 +19,15 @@ def score_grid(model: Model, context: Context, sentences: Sentences) -> tf.Tenso
     return tf.where(sentences.mask, scores, 0.0)
 
 
+def _spare(nodes: tf.Tensor) -> tf.Tensor:
+    """Unused nodes that round a tree up to one of a few sizes.
+
+    oneDNN compiles and keeps a kernel for each new shape, which costs more than a short list does.
+    """
+    octave = tf.math.log(tf.cast(tf.maximum(nodes, 256), tf.float32)) / tf.math.log(2.0)
+    return -nodes % 2 ** (tf.cast(octave + 1e-3, tf.int32) - 4)
+
+
 def _prefix_tree(sentences: Sentences, shown: tf.Tensor) -> tuple[Steps, tf.Tensor]:
     """Merges positions whose clip, tokens and frames agree so far.
 
@@ -59,10 +68,10 @@ def _prefix_tree(sentences: Sentences, shown: tf.Tensor) -> tuple[Steps, tf.Tens
     # Any position of a node describes it, so take the first.
     positions = tf.cast(tf.where(tf.transpose(sentences.mask)), tf.int32)
     first = tf.math.unsorted_segment_min(tf.range(tf.size(nodes)), nodes, total)
-    where = tf.gather(positions, first)
+    where = tf.gather(positions, tf.pad(first, [[0, _spare(total)]]))
     depth = where[:, 0]
     tree = Tree(
-        splits=tf.searchsorted(depth, tf.range(count + 1)),
+        splits=tf.searchsorted(depth[:total], tf.range(count + 1)),
         parents=tf.cast(keys.concat() // 2**36, tf.int32),
     )
     clip = tf.gather(sentences.clip, where[:, 1])

@@ -18,7 +18,10 @@ class Carry(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """N positions that share prefixes. Step t holds positions splits[t] to splits[t + 1]."""
+    """N positions that share prefixes. Step t holds positions splits[t] to splits[t + 1].
+
+    Any positions after the last step are spare.
+    """
 
     splits: tf.Tensor  # [T + 1]
     parents: tf.Tensor  # [N], counted within the step before, or within the initial state.
@@ -187,4 +190,6 @@ class ProjectedLSTM(Layer):
         shape = [None, self.width]
         outputs = tf.TensorArray(drive.dtype, count, element_shape=shape, infer_shape=False)
         carry, outputs = _loop(advance, count, carry, outputs)
-        return (_flat(outputs.stack()) if tree is None else outputs.concat()), carry
+        if tree is None:
+            return _flat(outputs.stack()), carry
+        return tf.pad(outputs.concat(), [[0, tf.shape(drive)[0] - tree.splits[-1]], [0, 0]]), carry
