@@ -73,6 +73,8 @@ def main(arguments: list[str]) -> None:
     for preset, extra in options.items():
         run = f"{out}/runs/{preset}"
         steps = [f"--set=train.max_steps={STEPS.value}", "--set=train.validate_every=100"]
+        if preset == "s2vt":  # Noise meant for real footage would drown a thin ring's colour.
+            steps.append("--set=model.feature_noise=0.3")
         _call("train", data, f"--preset={preset}", f"--out={run}", *steps)
         (results[preset],) = _call("evaluate", f"--model={run}", data, *extra)
 
