@@ -21,7 +21,7 @@ from grounded_lm.data.dataset import Dataset, naming_bad_shards
 from grounded_lm.errors import UserError
 from grounded_lm.models.build import build_model
 from grounded_lm.models.mixture import Mixture, mixture_config
-from grounded_lm.runs import RUN_FILE, Run
+from grounded_lm.runs import PROGRESS_FILE, RUN_FILE, Run
 from grounded_lm.training import loop, strategies
 from grounded_lm.training.feeding import Feed
 from grounded_lm.training.step import Stepper
@@ -79,7 +79,7 @@ def _stored(out: str, request: Any) -> Run | None:
     before = stored.get("provenance", {}).get("request")
     if before is None:
         raise UserError(f"{out} holds other work. Give a new or empty folder.")
-    if not any(files.exists(os.path.join(out, name)) for name in ("progress.json", "members")):
+    if not any(files.exists(os.path.join(out, name)) for name in (PROGRESS_FILE, "members")):
         return None
     for name, value in request.items():
         if before.get(name, value) != value:
@@ -141,7 +141,7 @@ def make_stepper(config: Config, feed: Feed, start: WarmStart | None) -> Stepper
 
 def _train_one(run: Run, datasets: Sequence[Dataset], start: WarmStart | None, on: Cluster) -> None:
     feed, progress = Feed(datasets, run.config, on), run.progress()
-    if progress.step >= loop.last_step(feed) or progress.stale >= run.config.train.patience:
+    if loop.finished(progress, feed):
         cli.log(f"{run.path} has already finished, at step {progress.step:,}.")
         return
     stepper = make_stepper(run.config, feed, start)

@@ -15,7 +15,7 @@ import tqdm
 
 from grounded_lm import checkpoints
 from grounded_lm.errors import UserError
-from grounded_lm.runs import Run
+from grounded_lm.runs import Progress, Run
 from grounded_lm.training.feeding import Feed, Validator
 from grounded_lm.training.step import Stepper
 
@@ -47,6 +47,10 @@ def _stop_requests() -> Iterator[threading.Event]:
 def last_step(feed: Feed) -> int:
     train = feed.config.train
     return train.max_steps or max(math.ceil(train.max_epochs * feed.steps_per_epoch), 1)
+
+
+def finished(progress: Progress, feed: Feed) -> bool:
+    return progress.step >= last_step(feed) or progress.stale >= feed.config.train.patience
 
 
 class Loop:
@@ -133,7 +137,7 @@ class Loop:
         )
         entropy = tokens = 0.0
         with bar, _stop_requests() as asked, contextlib.closing(self.board):
-            while self.progress.step < self.last_step and self.progress.stale < config.patience:
+            while not finished(self.progress, self.feed):
                 step = self.progress.step
                 due = min((step // self.validate_every + 1) * self.validate_every, self.last_step)
                 count = min(per_call, due - step)
