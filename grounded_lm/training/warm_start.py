@@ -66,6 +66,11 @@ class WarmStart:
                 raise UserError(f"this run would not use --{flag}. Drop it, or change the preset.")
         if self.lm and (self.lm.features or self.lm.config.model.kind != "language_model"):
             raise UserError(f"{self.lm.path} is not a single text-only model. Train s2vt_lm.")
+        if self.earlier and self.earlier.config.model.kind == "mixture":
+            raise UserError(
+                f"{self.earlier.path} is a mixture, which cannot be fine-tuned as a whole. Give "
+                "--init_from one of its members: an ensemble keeps them in its members folder."
+            )
         if self.earlier and self.earlier.config.model.kind != config.kind:
             raise UserError(f"{self.earlier.path} is another kind of model than this preset.")
 

@@ -215,6 +215,7 @@ def test_missing_or_mismatched_inputs_are_explained(dataset, runs, tmp_path):
         ([dataset], "s2vt_early_fusion", {"lm": runs("lm_text").path}, "sizes differ"),
         ([other], "s2vt_deep_fusion", {"lm": runs("s2vt_lm").path}, "one vocabulary"),
         ([dataset, other], "lm_text", {}, "one vocabulary"),
+        ([dataset], "s2vt", {"init_from": runs("mixture").path}, "is a mixture"),
         ([text], "lm_middle", {}, "no video to train on"),
     ]:
         with pytest.raises(UserError, match=message):
