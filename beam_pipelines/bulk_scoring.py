@@ -12,15 +12,14 @@ from typing import Any
 import apache_beam as beam
 import tensorflow as tf
 
-from beam_pipelines import storage
 from beam_pipelines.runners import Runner
 from export import layout
 from export.session import SessionBackend
-from grounded_lm import files
 from grounded_lm.data import records
 from grounded_lm.data.dataset import Dataset, naming_bad_shards
 from grounded_lm.errors import UserError
-from grounded_lm.inference.predictor import Predictor
+from grounded_lm.serving.predictor import Predictor
+from grounded_lm.storage import files
 
 JOB_FILE = "scoring.json"
 SUMMARY_FILE = "summary.json"
@@ -68,7 +67,7 @@ class _ScoreShard(beam.DoFn):
         job, totals = self._job, _Totals()
         name = os.path.basename(shard).removesuffix(".tfrecord")
         with naming_bad_shards([job.dataset], [job.split]):
-            storage.write_json_lines(f"{job.out}/{name}.jsonl", self._rows(shard, totals))
+            files.write_json_lines(f"{job.out}/{name}.jsonl", self._rows(shard, totals))
         yield totals
 
 
@@ -87,7 +86,7 @@ def _write_summary(totals: _Totals, job: Job) -> None:
         )
     per_word = -totals["log_prob"] / (totals["words"] + totals["texts"])  # Each text has an end.
     summary = {**totals, "perplexity_per_word": math.exp(min(per_word, 700))}
-    storage.write_lines(f"{job.out}/{SUMMARY_FILE}", [files.versioned_json(summary)])
+    files.write_lines(f"{job.out}/{SUMMARY_FILE}", [files.versioned_json(summary)])
 
 
 class ScoreDataset(beam.PTransform):
@@ -129,11 +128,9 @@ def score_dataset(
 ) -> dict[str, Any]:
     """Returns the content of SUMMARY_FILE, which is written last."""
     runner = Runner(beam_flags, workers)
-    dataset = Dataset.open(storage.absolute(data))
+    dataset = Dataset.open(files.absolute(data))
     dataset.require(split)
-    job = Job(
-        layout.resolve(storage.absolute(model)), dataset, split, storage.absolute(out), tokens
-    )
+    job = Job(layout.resolve(files.absolute(model)), dataset, split, files.absolute(out), tokens)
     with contextlib.closing(SessionBackend(job.model)) as session:
         features = session.describe().features
     if features and dataset.features:

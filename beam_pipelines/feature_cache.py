@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 
-from beam_pipelines import storage
+from grounded_lm.storage import files
 from grounded_lm.video.extraction import Request
 from grounded_lm.video.spec import FeatureSpec
 
@@ -25,7 +25,7 @@ class FeatureCache:
         identity = [
             _VERSION,
             video,
-            storage.stamp(video),
+            files.stamp(video),
             self.spec.weights,
             self.spec.preprocessing,
         ]
@@ -34,9 +34,9 @@ class FeatureCache:
     @staticmethod
     def restore(entry: str, request: Request) -> None:
         """Adds what is known to a request. A damaged entry counts as absent."""
-        if not storage.is_file(entry):
+        if not files.is_file(entry):
             return
-        with storage.open_bytes(entry) as stream:
+        with files.open_bytes(entry) as stream:
             content = io.BytesIO(stream.read())
         try:
             with np.lib.npyio.NpzFile(content) as stored:
@@ -48,7 +48,7 @@ class FeatureCache:
 
     @staticmethod
     def save(entry: str, request: Request) -> None:
-        with storage.writing(entry) as local, open(local, "wb") as stream:
+        with files.writing(entry) as local, open(local, "wb") as stream:
             np.savez(
                 stream,
                 moments=list(request.features),

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from beam_pipelines import plan, progress, splits, storage, work
+from beam_pipelines import plan, progress, splits, work
 from beam_pipelines.feature_cache import FeatureCache
-from beam_pipelines.sources.rows import Row
 from beam_pipelines.work import Part, Sample
 from grounded_lm.data import records
-from grounded_lm.errors import UserError
-from grounded_lm.text import tokenizer
-from grounded_lm.video import extraction, feature_files, sampling
+from grounded_lm.errors import MediaError, UserError
+from grounded_lm.formats import feature_files
+from grounded_lm.formats.rows import Row
+from grounded_lm.storage import files
+from grounded_lm.text import word_pieces
+from grounded_lm.video import extraction, sampling
 from grounded_lm.video.encoders import Encoder
-from grounded_lm.video.sampling import MediaError
 
 # A row with its moments and frames. One without frames is plain text or has a `problem`.
 _Outcome = tuple[Row, Sequence[int], np.ndarray]
@@ -53,7 +54,7 @@ def _word_frames(row: Row, moments: Sequence[int]) -> list[list[int]]:
     for text, times in zip(row.texts, row.word_times, strict=True):
         frames.append([])
         if times and moments:
-            counts = tokenizer.split_words(tf.constant(text.split())).row_lengths().numpy()
+            counts = word_pieces.split_words(tf.constant(text.split())).row_lengths().numpy()
             frames[-1] = np.repeat([sampling.frame_at(moments, t) for t in times], counts).tolist()
     return frames
 
@@ -79,7 +80,7 @@ class Gatherer:
             "counts": self._counts,
             "widths": self._widths,
         }
-        storage.write_json_lines(self._part.summary_file, [summary])
+        files.write_json_lines(self._part.summary_file, [summary])
         self._reporter.update(self._part.size, final=True)
 
     def _count(self, sample: Sample) -> Sample:
@@ -92,7 +93,7 @@ class Gatherer:
         return sample
 
     def _from_shard(self, path: str, split: str, width: int) -> Iterator[Sample]:
-        with storage.local_file(path) as local:
+        with files.local_file(path) as local:
             try:
                 for record in tf.compat.v1.io.tf_record_iterator(local):
                     clip = records.deserialize(record, width)
@@ -101,7 +102,7 @@ class Gatherer:
                 raise UserError(f"{path} is corrupt or missing. Restore it.") from error
 
     def _from_rows(self) -> Iterator[Sample]:
-        rows = [Row(*fields) for fields in storage.read_json_lines(self._part.rows_file)]
+        rows = [Row(*fields) for fields in files.read_json_lines(self._part.rows_file)]
         plain = ((r, (), work.NO_FRAMES) for r in rows if r.problem or not r.media)
         with_media = (row for row in rows if row.media and not row.problem)
         groups = [list(group) for _, group in itertools.groupby(with_media, lambda r: r.media)]
@@ -131,7 +132,7 @@ class Gatherer:
             groups, lambda rows: feature_files.split_address(rows[0].media)[0]
         )
         for path, videos in by_file:
-            with storage.local_file(path) as local:
+            with files.local_file(path) as local:
                 for rows in videos:
                     try:
                         values = feature_files.read(local + rows[0].media[len(path) :])
@@ -139,7 +140,7 @@ class Gatherer:
                         yield from [_failed(row, error) for row in rows]
                         continue
                     yield from _cut(
-                        rows, functools.partial(feature_files.segment, path, values, rate=rate)
+                        rows, functools.partial(sampling.stored_segment, path, values, rate=rate)
                     )
 
     def _from_videos(self, groups: Sequence[Sequence[Row]]) -> Iterator[_Outcome]:
@@ -159,7 +160,7 @@ class Gatherer:
                         entries[-1] = cache.entry(path)
                         cache.restore(entries[-1], request)
                         if not request.is_complete():
-                            request.path = stack.enter_context(storage.local_file(path))
+                            request.path = stack.enter_context(files.local_file(path))
                     except (OSError, UserError) as error:
                         request.error = MediaError(path, f"cannot be read ({error})")
                     yield request

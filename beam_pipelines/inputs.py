@@ -4,12 +4,11 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from beam_pipelines import media
 from beam_pipelines.plan import Plan
 from beam_pipelines.settings import Settings
-from beam_pipelines.sources import formats
-from beam_pipelines.sources.rows import Row, Source
 from grounded_lm.errors import UserError
+from grounded_lm.formats import media, sources
+from grounded_lm.formats.rows import Row, Source
 
 NO_VIDEO_ADVICE = "Check --videos or --features, or give --keep_text_only to do without video."
 
@@ -37,15 +36,15 @@ def read(settings: Settings, note: Callable[[str], None]) -> Iterator[dict[str, 
         plans = {}
         for corpus, path in {"": settings.source, **settings.text_folders()}.items():
             source = Source(path, settings.encoding, settings.language, note)
-            name = formats.recognise(source, "" if corpus else settings.format)
-            if name == formats.DATASET:
+            name = sources.recognise(source, "" if corpus else settings.format)
+            if name == sources.DATASET:
                 if corpus:
                     raise UserError(f"--text={path} is a dataset. Give the text that it came from.")
                 continue
             finder = None
             if not corpus:
                 finder = media.Finder(source.folder, settings.videos, settings.features)
-            rows = formats.read(source, name)
+            rows = sources.read(source, name)
             if finder and name == "manifest" and (settings.videos or settings.features):
                 rows = _with_media(rows, finder)
             plan = plans[corpus] = stack.enter_context(Plan(rows, finder))

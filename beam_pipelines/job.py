@@ -8,27 +8,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TextIO
 
-from beam_pipelines import (
-    gathering,
-    inputs,
-    output,
-    progress,
-    shards,
-    splits,
-    storage,
-    transforms,
-    work,
-)
+from beam_pipelines import gathering, inputs, output, progress, shards, splits, transforms, work
 from beam_pipelines.feature_cache import FeatureCache
 from beam_pipelines.plan import Plan
 from beam_pipelines.runners import Runner
 from beam_pipelines.settings import Settings
 from beam_pipelines.work import Part
-from grounded_lm import files
 from grounded_lm.data.dataset import INFO_FILE, SPLITS, Dataset, Split
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 from grounded_lm.text import vocabulary
-from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.text.word_pieces import WordPieces
 from grounded_lm.video import encoders
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
@@ -40,7 +30,7 @@ _LOCAL_SHARDS = 12
 class Result(NamedTuple):
     dataset: Dataset
     texts: Sequence[Dataset]  # One for each --text.
-    tokenizer: Tokenizer
+    tokenizer: WordPieces
     videos_encoded: int
     videos_reused: int
 
@@ -79,7 +69,7 @@ class _Job:
         for rows in plan.parts(_PARALLEL_PARTS if self.runner.is_parallel else 1):
             size = sum(not row.problem for row in rows)
             self.parts.append(Part(corpus, self._stem(), size, exceptions))
-            storage.write_json_lines(self.parts[-1].rows_file, rows)
+            files.write_json_lines(self.parts[-1].rows_file, rows)
 
     def add_dataset(self, source: Dataset) -> None:
         for split in SPLITS:
@@ -104,7 +94,7 @@ class _Job:
         if all(part.split_exceptions == wanted[part.corpus] for part in self.parts):
             return False
         self.parts = [dataclasses.replace(p, split_exceptions=wanted[p.corpus]) for p in self.parts]
-        storage.delete(f"{self.folder}/words")
+        files.delete(f"{self.folder}/words")
         return True
 
     def feature_spec(self, known: FeatureSpec | None, expected: bool) -> FeatureSpec | None:
@@ -120,7 +110,7 @@ class _Job:
             return None
         return known or FeatureSpec(PRECOMPUTED, int(*totals.widths), self.settings.frame_rate)
 
-    def learn(self) -> Tokenizer:
+    def learn(self) -> WordPieces:
         settings = self.settings
         if not self.totals[""].counts["train clips"]:
             raise UserError(
@@ -132,11 +122,11 @@ class _Job:
             counts, settings.tokenizer, settings.vocabulary_size, settings.min_count
         )
 
-    def write(self, tokenizer: Tokenizer, spec: FeatureSpec | None) -> list[Dataset]:
+    def write(self, tokenizer: WordPieces, spec: FeatureSpec | None) -> list[Dataset]:
         wanted = []
         for corpus, totals in self.totals.items():
             for name, content in tokenizer.to_files().items():
-                storage.write_bytes(f"{_inside(self.staged, corpus)}/{name}", content)
+                files.write_bytes(f"{_inside(self.staged, corpus)}/{name}", content)
             for split in SPLITS:
                 clips, size = (totals.counts[f"{split} {unit}"] for unit in ("clips", "bytes"))
                 wanted += shards.divide(corpus, split, clips, size)
@@ -158,7 +148,7 @@ class _Job:
             names, counts, checksum = [], collections.Counter[str](), 0
             for number, shard in writer.shards.items():
                 path = writer.summary_file(number)
-                if (shard.corpus, shard.split) == (corpus, split) and storage.is_file(path):
+                if (shard.corpus, shard.split) == (corpus, split) and files.is_file(path):
                     summary = work.read_summary(path)
                     names.append(shard.name)
                     counts.update(summary["counts"])
@@ -176,13 +166,13 @@ class _Job:
                 yield from more
 
         folder = _inside(self.staged, corpus)
-        storage.write_json_lines(f"{folder}/{output.PROBLEMS_FILE}", all_problems())
+        files.write_json_lines(f"{folder}/{output.PROBLEMS_FILE}", all_problems())
         if not any(split.texts for split in found.values()):
             reason = next(all_problems())["reason"]
             raise UserError(f"no row of {corpus or self.settings.source} is usable: {reason}.")
         content_hash = hashlib.sha256(json.dumps(checksums).encode()).hexdigest()
         dataset = Dataset(_inside(self.settings.out, corpus), found, spec, content_hash, problems)
-        storage.write_lines(f"{folder}/{INFO_FILE}", [files.versioned_json(dataset.info())])
+        files.write_lines(f"{folder}/{INFO_FILE}", [files.versioned_json(dataset.info())])
         return dataset
 
 
@@ -191,7 +181,7 @@ def _inside(folder: str, corpus: str) -> str:
 
 
 def _open_dataset(path: str) -> Dataset:
-    with storage.local_folder(path, [INFO_FILE]) as local:
+    with files.local_folder(path, [INFO_FILE]) as local:
         return dataclasses.replace(Dataset.open(local), path=path)
 
 

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 
 import filelock
 
-from beam_pipelines import storage
 from beam_pipelines.settings import Settings
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
-MARKER = "prepare.json"
+MARKER = files.PREPARE_MARKER
 INFO_FILE = "dataset.json"
 PROBLEMS_FILE = "problems.jsonl"
 _DATASET_FILE = re.compile(
@@ -27,13 +26,13 @@ def require_usable(settings: Settings) -> None:
     for path in (settings.source, settings.videos, settings.features, *settings.text):
         if path and f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(out)}/"):
             raise UserError(f"--out={out} holds the input {path}. Give a new or empty folder.")
-    if not storage.is_file(f"{out}/{MARKER}"):
+    if not files.is_file(f"{out}/{MARKER}"):
         if not files.is_remote(out):
             files.require_own_folder(out, MARKER)
-        elif storage.is_file(out) or storage.walk(out):
+        elif files.is_file(out) or files.walk(out):
             raise UserError(f"{out} holds other work. Give a new or empty folder.")
-    elif storage.is_file(f"{out}/{INFO_FILE}") and not settings.overwrite:
-        with storage.local_file(f"{out}/{MARKER}") as local:
+    elif files.is_file(f"{out}/{INFO_FILE}") and not settings.overwrite:
+        with files.local_file(f"{out}/{MARKER}") as local:
             before = files.read_versioned(local)
         for name, value in settings.recipe().items():
             if before.get(name, value) != value:
@@ -44,13 +43,13 @@ def require_usable(settings: Settings) -> None:
 
 
 def _mark(settings: Settings) -> None:
-    storage.write_lines(f"{settings.out}/{MARKER}", [files.versioned_json(settings.recipe())])
+    files.write_lines(f"{settings.out}/{MARKER}", [files.versioned_json(settings.recipe())])
 
 
 @contextlib.contextmanager
 def claimed(settings: Settings) -> Iterator[str]:
     """Takes the folder for this job, and gives an empty folder in it for work in progress."""
-    if not storage.is_file(f"{settings.out}/{MARKER}"):
+    if not files.is_file(f"{settings.out}/{MARKER}"):
         _mark(settings)
     with contextlib.ExitStack() as stack:
         if not files.is_remote(settings.out):
@@ -61,24 +60,24 @@ def claimed(settings: Settings) -> Iterator[str]:
             except OSError as error:
                 raise UserError(f"{settings.out} cannot be written: {error.strerror}.") from error
         work = f"{settings.out}/unfinished"
-        storage.delete(work)
+        files.delete(work)
         try:
             yield work
         finally:
             with contextlib.suppress(OSError):  # After an interrupt, workers may still be writing.
-                storage.delete(work)
+                files.delete(work)
 
 
 def publish(settings: Settings, staged: str) -> None:
     """Moves the staged files into place. No INFO_FILE is there unless all that it lists is."""
 
     def dataset_files(folder: str) -> list[str]:
-        names = (path[len(folder) + 1 :] for path in storage.walk(folder))
+        names = (path[len(folder) + 1 :] for path in files.walk(folder))
         found = [name for name in names if _DATASET_FILE.fullmatch(name)]
         return sorted(found, key=lambda name: (name.endswith(INFO_FILE), name == INFO_FILE))
 
     for name in reversed(dataset_files(settings.out)):
-        storage.delete(f"{settings.out}/{name}")
+        files.delete(f"{settings.out}/{name}")
     _mark(settings)
     for name in dataset_files(staged):
-        storage.move(f"{staged}/{name}", f"{settings.out}/{name}")
+        files.move(f"{staged}/{name}", f"{settings.out}/{name}")

@@ -7,12 +7,11 @@ import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 
-from beam_pipelines import media, splits
-from beam_pipelines.sources import rows
-from beam_pipelines.sources.rows import Row
+from beam_pipelines import splits
 from grounded_lm import limits
 from grounded_lm.errors import UserError
-from grounded_lm.video import feature_files
+from grounded_lm.formats import feature_files, media, rows
+from grounded_lm.formats.rows import Row
 
 MAX_TEXTS_PER_CLIP = 10_000
 _TEXT_ROWS_PER_PART = 20_000

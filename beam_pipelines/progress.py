@@ -9,9 +9,8 @@ from typing import TextIO
 
 import tqdm
 
-from beam_pipelines import storage
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 _LAYOUT = "{l_bar}{bar}| {n:,.0f}/{total:,.0f} clips, {rate_noinv_fmt}, {remaining} left"
 
@@ -30,13 +29,13 @@ class Reporter:
     def update(self, done: float, final: bool = False) -> None:
         if final or time.monotonic() >= self._due:
             self._due = time.monotonic() + _interval(self._path)
-            storage.write_json_lines(self._path, [done])
+            files.write_json_lines(self._path, [done])
 
 
 @contextlib.contextmanager
 def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterator[None]:
     """Shows the rate and the time remaining while the block runs, if it runs for long."""
-    storage.delete(folder)
+    files.delete(folder)
     if stream is None or not total:
         yield
         return
@@ -50,8 +49,8 @@ def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterato
     def watch() -> None:
         while not finished.wait(_interval(folder)):
             with contextlib.suppress(UserError, OSError):
-                paths = [path for path in storage.walk(folder) if path.endswith(".count")]
-                done = sum(count for path in paths for count in storage.read_json_lines(path))
+                paths = [path for path in files.walk(folder) if path.endswith(".count")]
+                done = sum(count for path in paths for count in files.read_json_lines(path))
                 if done > bar.n:
                     bar.update(min(done, total) - bar.n)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import webencodings
 
-from beam_pipelines import storage
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 MAX_FRAME_RATE = 120
 MIN_VOCABULARY_SIZE = 8
@@ -43,8 +43,8 @@ class Settings:
         """Makes paths absolute, since workers start in other folders, and checks the values."""
         for name in _PATHS:
             if path := getattr(self, name):
-                object.__setattr__(self, name, storage.absolute(os.fspath(path)))
-        object.__setattr__(self, "text", tuple(storage.absolute(os.fspath(p)) for p in self.text))
+                object.__setattr__(self, name, files.absolute(os.fspath(path)))
+        object.__setattr__(self, "text", tuple(files.absolute(os.fspath(p)) for p in self.text))
         checks = {
             "give --videos or --features, not both": not (self.videos and self.features),
             f"--frame_rate must be above 0 and at most {MAX_FRAME_RATE}": (

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from beam_pipelines import progress, splits, storage, work
+from beam_pipelines import progress, splits, work
 from beam_pipelines.work import Part, Sample
 from grounded_lm import limits
 from grounded_lm.data import alignment, records
 from grounded_lm.errors import UserError
-from grounded_lm.text import tokenizer as tokenizing
-from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.storage import files
+from grounded_lm.text import word_pieces as tokenizing
+from grounded_lm.text.word_pieces import WordPieces
 
 SHARD_BYTES = 32 << 20
 _BATCH_CLIPS = 4_096
@@ -50,19 +51,19 @@ class Bundle:
     problems: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
 
-def load_tokenizer(owner: str) -> Tokenizer:
+def load_tokenizer(owner: str) -> WordPieces:
     names = ("tokenizer/tokenizer.json", "tokenizer/vocabulary.txt")
-    with storage.local_folder(owner, names) as local:
-        return Tokenizer.load(local)
+    with files.local_folder(owner, names) as local:
+        return WordPieces.load(local)
 
 
 @functools.lru_cache(maxsize=1)
-def _shared_tokenizer(owner: str, content_hash: str) -> Tokenizer:
+def _shared_tokenizer(owner: str, content_hash: str) -> WordPieces:
     return load_tokenizer(owner)
 
 
 def _tokenize(
-    tokenizer: Tokenizer, samples: Sequence[Sample]
+    tokenizer: WordPieces, samples: Sequence[Sample]
 ) -> Iterator[tuple[list[int], list[int]]]:
     """The pieces of each text in turn, and the frame of each piece."""
     texts = [text for sample in samples for text in sample.texts]
@@ -161,7 +162,7 @@ class Writer:
         path = "/".join(filter(None, [self.staged, shard.corpus, shard.name]))
         checksum = 0  # A sum, so that it does not depend on the records' order or their shards.
         try:
-            with storage.writing(path) as local, tf.io.TFRecordWriter(local) as writer:
+            with files.writing(path) as local, tf.io.TFRecordWriter(local) as writer:
                 for _, record in sorted(whole.records):
                     writer.write(record)
                     checksum += int.from_bytes(hashlib.sha256(record).digest(), "big")
@@ -169,4 +170,4 @@ class Writer:
             raise UserError(f"{path} cannot be written: {error.message}.") from error
         problems = sorted(whole.problems, key=lambda problem: (problem["id"], problem["where"]))
         summary = {"counts": whole.counts, "checksum": checksum, "problems": problems}
-        storage.write_json_lines(self.summary_file(number), [summary])
+        files.write_json_lines(self.summary_file(number), [summary])

@@ -10,9 +10,10 @@ import apache_beam as beam
 import tensorflow as tf
 from apache_beam.ml.inference.base import ModelHandler, RunInference
 
-from beam_pipelines import gathering, shards, storage, work
+from beam_pipelines import gathering, shards, work
 from beam_pipelines.work import Part
-from grounded_lm.text import tokenizer
+from grounded_lm.storage import files
+from grounded_lm.text import word_pieces
 from grounded_lm.video import encoders
 
 WORD_GROUPS = 8
@@ -48,7 +49,7 @@ def _count_words(part: Part) -> Iterator[tuple[int, dict[str, int]]]:
     """The training words of a part. They travel in groups, as Beam's cost is per element."""
     texts = [text for s in work.read_samples(part) if s.split == "train" for text in s.texts]
     words, _, counts = tf.unique_with_counts(
-        tokenizer.split_words(tf.constant(texts, tf.string)).values
+        word_pieces.split_words(tf.constant(texts, tf.string)).values
     )
     groups: dict[int, dict[str, int]] = collections.defaultdict(dict)
     for word, count in zip(words.numpy(), counts.numpy().tolist(), strict=True):
@@ -66,11 +67,11 @@ def _add_counts(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
 def _save_counts(keyed: tuple[int, Mapping[str, int]], folder: str) -> None:
     group, counts = keyed
     top = heapq.nlargest(MAX_WORDS // WORD_GROUPS, counts.items(), lambda item: item[::-1])
-    storage.write_json_lines(f"{folder}/{group}.words", [dict(top)])
+    files.write_json_lines(f"{folder}/{group}.words", [dict(top)])
 
 
 def read_counts(folder: str) -> dict[str, int]:
-    paths = [path for path in storage.walk(folder) if path.endswith(".words")]
+    paths = [path for path in files.walk(folder) if path.endswith(".words")]
     return _add_counts(work.read_summary(path) for path in paths)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_pipelines import storage
+from grounded_lm.storage import files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,19 +46,19 @@ NO_FRAMES = np.zeros((0, 0), np.float16)
 
 
 def write_samples(part: Part, samples: Iterable[Sample]) -> None:
-    with storage.writing(f"{part.stem}.frames") as local, open(local, "wb") as frames:
+    with files.writing(f"{part.stem}.frames") as local, open(local, "wb") as frames:
 
         def entries() -> Iterator[Any]:
             for sample in samples:
                 frames.write(sample.frames.tobytes())
                 yield *sample[:-1], sample.frames.shape
 
-        storage.write_json_lines(f"{part.stem}.samples", entries())
+        files.write_json_lines(f"{part.stem}.samples", entries())
 
 
 def read_samples(part: Part) -> Iterator[Sample]:
-    with storage.local_file(f"{part.stem}.frames") as local, open(local, "rb") as stream:
-        for *fields, (count, width) in storage.read_json_lines(f"{part.stem}.samples"):
+    with files.local_file(f"{part.stem}.frames") as local, open(local, "rb") as stream:
+        for *fields, (count, width) in files.read_json_lines(f"{part.stem}.samples"):
             frames = NO_FRAMES
             if count:
                 frames = np.frombuffer(stream.read(2 * count * width), np.float16).reshape(
@@ -73,5 +73,5 @@ def problem(where: str, clip: str, reason: str, kept: bool = False) -> dict[str,
 
 
 def read_summary(path: str) -> dict[str, Any]:
-    [summary] = storage.read_json_lines(path)
+    [summary] = files.read_json_lines(path)
     return dict(summary)

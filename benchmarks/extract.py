@@ -14,7 +14,8 @@ import time
 
 from beam_pipelines import pipeline
 from beam_pipelines.settings import Settings
-from grounded_lm import cli, files
+from grounded_lm import cli
+from grounded_lm.storage import files
 
 
 def timed(encoder: str, out: str, videos: list[str]) -> tuple[int, float]:

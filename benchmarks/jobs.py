@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from grounded_lm import cli, files, presets
+from grounded_lm import cli, presets
 from grounded_lm import config as configs
+from grounded_lm.storage import files
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
 LM_SIZES = {"small": (4_000, 256, 512, 256), "paper": (66_000, 512, 2048, 512)}
@@ -78,10 +79,10 @@ def write_dataset(
 
 def _tokenizer(size: int, texts: list[str]) -> Any:
     """One word is one token, as for the peer."""
-    from grounded_lm.text.tokenizer import RESERVED, Tokenizer, split_words
+    from grounded_lm.text.word_pieces import RESERVED, WordPieces, split_words
 
     words = sorted({word.decode() for word in split_words([*texts, ""]).values.numpy()})
-    return Tokenizer([*RESERVED, *words, *(f"w{n}" for n in range(size))][:size], "word")
+    return WordPieces([*RESERVED, *words, *(f"w{n}" for n in range(size))][:size], "word")
 
 
 def set_up(job: str, folder: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import requests
 
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends
+from grounded_lm.serving import backends
 
 DEFAULT_NAME = "grounded_lm"
 DEFAULT_TIMEOUT = 60.0

@@ -2,8 +2,8 @@
 
 import os
 
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 MARKER_FILE = "export.json"
 GRAPH_FILE = "saved_model.pb"

@@ -25,8 +25,8 @@ def main(arguments: list[str]) -> None:
     cli.required(MODEL, OUT)
     cli.load_tensorflow()
     from export import writer
-    from grounded_lm.inference import backends
     from grounded_lm.runs import Run
+    from grounded_lm.serving import backends
 
     run = Run.open(str(MODEL.value))
     search = backends.search_of(run, BEAM_WIDTH.value, LENGTH_PENALTY.value)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from grounded_lm.inference import backends
-from grounded_lm.text import tokenizer
+from grounded_lm.serving import backends
+from grounded_lm.text import word_pieces
 
 
 def _jpeg(random: np.random.Generator) -> bytes:
@@ -22,8 +22,8 @@ def requests(
 ) -> dict[str, backends.Arrays]:
     """Three rows each, of different lengths, with one that has no video."""
     random = np.random.default_rng(0)
-    entries = vocabulary[len(tokenizer.RESERVED) :]
-    words = [entry for entry in entries if not entry.startswith(tokenizer.SUFFIX)] or ["a"]
+    entries = vocabulary[len(word_pieces.RESERVED) :]
+    words = [entry for entry in entries if not entry.startswith(word_pieces.SUFFIX)] or ["a"]
     long = " ".join(random.choice(words[:500], 8))
     texts = [long, long[: len(long) // 2], "Ünheard-of, 猫!"]
     video: backends.Arrays = {

@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 
 from export import client, layout
-from grounded_lm import files
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends, predictor
+from grounded_lm.serving import backends, predictor
+from grounded_lm.storage import files
 
 SERVING_VERSION = "2.20.0"
 

@@ -8,7 +8,7 @@ from tensorflow.python.util import deprecation
 
 from export import layout
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends
+from grounded_lm.serving import backends
 
 
 class SessionBackend:

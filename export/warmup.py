@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 from google.protobuf import wrappers_pb2
 
-from grounded_lm.inference.backends import Arrays
+from grounded_lm.serving.backends import Arrays
 
 
 def _field(number: int, content: bytes) -> bytes:

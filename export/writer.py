@@ -13,11 +13,11 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from export import layout, ops, probes, serving_files, warmup
 from export.session import SessionBackend
-from grounded_lm import files
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends
-from grounded_lm.inference.status import Status
 from grounded_lm.runs import Run
+from grounded_lm.serving import backends
+from grounded_lm.serving.status import Status
+from grounded_lm.storage import files
 from grounded_lm.video import encoders
 from grounded_lm.video.spec import PRECOMPUTED
 

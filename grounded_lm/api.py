@@ -3,8 +3,8 @@
 import os
 
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends
-from grounded_lm.inference.predictor import Predictor
+from grounded_lm.serving import backends
+from grounded_lm.serving.predictor import Predictor
 
 
 def is_url(model: str) -> bool:

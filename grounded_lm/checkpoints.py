@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 
 def _parts(prefix: str) -> list[str]:

@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from grounded_lm import checkpoints, files
+from grounded_lm import checkpoints
 from grounded_lm import config as configs
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
-from grounded_lm.inference import signatures
 from grounded_lm.models.build import build_model
 from grounded_lm.models.contract import Model
-from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.serving import signatures
+from grounded_lm.storage import files
+from grounded_lm.text.word_pieces import WordPieces
 from grounded_lm.video.spec import FeatureSpec
 
 RUN_FILE = "config.json"
@@ -41,7 +42,7 @@ class Run:
     path: str
     config: configs.Config
     features: FeatureSpec | None  # None where the model sees no video.
-    tokenizer: Tokenizer
+    tokenizer: WordPieces
     provenance: Mapping[str, Any]
 
     @classmethod
@@ -54,7 +55,7 @@ class Run:
             raise UserError(f"{path} is not a run. Give the --out folder of grounded-lm train.")
         features = FeatureSpec(**stored["features"]) if stored["features"] else None
         config = configs.from_dict(stored)
-        return cls(path, config, features, Tokenizer.load(path), stored["provenance"])
+        return cls(path, config, features, WordPieces.load(path), stored["provenance"])
 
     def write(self) -> None:
         """Writes everything except the weights."""

@@ -8,20 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 from grounded_lm import config as configs
-from grounded_lm import files, presets
+from grounded_lm import presets
 from grounded_lm.data import records
 from grounded_lm.data.dataset import INFO_FILE, Dataset, Split
 from grounded_lm.layers.phrases import BUCKETS
 from grounded_lm.models.build import build_model
 from grounded_lm.runs import Run
-from grounded_lm.text.tokenizer import RESERVED, Tokenizer
+from grounded_lm.storage import files
+from grounded_lm.text.word_pieces import RESERVED, WordPieces
 from grounded_lm.training.strategies import Cluster
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
 NOUNS = ("cat", "dog", "man", "bird")
 PATTERNS = ("a {} runs", "the {} is playing", "a {} jumps on the couch", "the {} plays")
 WORDS = ("a", "the", "is", "on", "couch", "run", "jump", "play", "##s", "##ing", *NOUNS)
-TOKENIZER = Tokenizer([*RESERVED, *WORDS], "wordpiece")
+TOKENIZER = WordPieces([*RESERVED, *WORDS], "wordpiece")
 WIDTH = 6
 FEATURES = FeatureSpec(PRECOMPUTED, WIDTH)
 SIZES = ("model.embedding=8", "model.cell=12", "model.max_frames=4", "search.max_length=6")

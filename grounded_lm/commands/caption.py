@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from grounded_lm import cli, files
-from grounded_lm.commands import model_flags, subtitles
+from grounded_lm import cli
+from grounded_lm.commands import model_flags
 from grounded_lm.errors import UserError
+from grounded_lm.formats import subtitle_output
+from grounded_lm.formats.suffixes import VIDEO_SUFFIXES
+from grounded_lm.storage import files
 
 if TYPE_CHECKING:
-    from grounded_lm.inference.predictor import Caption, Predictor
+    from grounded_lm.serving.predictor import Caption, Predictor
 
 WINDOW = flags.DEFINE_float(
     "window", None, "Seconds for each caption, or 0 for one. Default: 10, for videos over 60 s."
@@ -28,7 +31,7 @@ SUBTITLES = flags.DEFINE_string(
     "subtitles", None, "A new .srt or .vtt file, or a folder for one file for each video."
 )
 SUBTITLE_FORMAT = flags.DEFINE_enum(
-    "subtitle_format", "srt", subtitles.FORMATS, "For a folder.", case_sensitive=False
+    "subtitle_format", "srt", subtitle_output.FORMATS, "For a folder.", case_sensitive=False
 )
 
 _LONG_SECONDS, _WINDOW_SECONDS, _SHORTEST_WINDOW = 60.0, 10.0, 0.1
@@ -36,17 +39,17 @@ _LONG_SECONDS, _WINDOW_SECONDS, _SHORTEST_WINDOW = 60.0, 10.0, 0.1
 
 def _media(arguments: Sequence[str]) -> dict[str, str]:
     """Maps each file to its name inside the folder that was given."""
-    from beam_pipelines import storage
-    from grounded_lm.video import decode, feature_files
+    from grounded_lm.formats import feature_files
+    from grounded_lm.storage import files
 
     found = {}
     for argument in arguments:
-        if not storage.is_folder(argument):
+        if not files.is_folder(argument):
             model_flags.require_media(argument)
             found[argument] = os.path.basename(argument)
             continue
-        inside = storage.walk(argument)
-        videos = [path for path in inside if path.lower().endswith(decode.VIDEO_SUFFIXES)]
+        inside = files.walk(argument)
+        videos = [path for path in inside if path.lower().endswith(VIDEO_SUFFIXES)]
         paths = videos or [path for path in inside if feature_files.is_features(path)]
         if not paths:
             raise UserError(f"{argument} holds no video or feature files.")
@@ -59,7 +62,7 @@ def _media(arguments: Sequence[str]) -> dict[str, str]:
 def _subtitle_files(media: dict[str, str]) -> dict[str, str]:
     if not (out := SUBTITLES.value):
         return {}
-    single = out.lower().endswith(tuple(f".{format}" for format in subtitles.FORMATS))
+    single = out.lower().endswith(tuple(f".{format}" for format in subtitle_output.FORMATS))
     owners: dict[str, str] = {}
     for path, name in media.items():
         name = f"{os.path.splitext(name)[0]}.{SUBTITLE_FORMAT.value.lower()}"
@@ -80,11 +83,12 @@ def windows(length: float, size: float | None) -> list[tuple[float, float]]:
 
 
 def _length(path: str, frame_rate: float) -> float:
-    from beam_pipelines import storage
-    from grounded_lm.video import decode, feature_files
+    from grounded_lm.formats import feature_files
+    from grounded_lm.storage import files
+    from grounded_lm.video import decode
 
     file, _ = feature_files.split_address(path)
-    with storage.local_file(file) as local:
+    with files.local_file(file) as local:
         if feature_files.is_features(path):
             return len(feature_files.read(local + path[len(file) :])) / frame_rate
         return decode.duration(local)
@@ -117,7 +121,7 @@ def main(arguments: list[str]) -> None:
         length_penalty=LENGTH_PENALTY.value,
     )
     model.require_captioner()
-    from grounded_lm.video.sampling import MediaError
+    from grounded_lm.errors import MediaError
 
     failures = 0
     for path in media:
@@ -134,7 +138,7 @@ def main(arguments: list[str]) -> None:
             _show(path, start, end, found, name + f"{start:.1f}\t{end:.1f}\t" * (len(cues) > 1))
         if target := targets.get(path):
             best = [(start, end, found[0].caption) for start, end, found in cues]
-            files.write_lines(target, subtitles.lines(best, target[-3:].lower()))
+            files.write_lines(target, subtitle_output.lines(best, target[-3:].lower()))
     if failures:
         raise UserError(f"{failures:,} of {len(media):,} videos were skipped. The rest are done.")
 

@@ -13,8 +13,9 @@ from typing import Any
 
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 OUT = flags.DEFINE_string("out", "demo-output", "Where the clips, runs and export go.")
 CLIPS = flags.DEFINE_integer("clips", 300, "How many clips to render.", lower_bound=20)

@@ -7,7 +7,7 @@ import random
 import av
 from PIL import Image, ImageDraw
 
-from grounded_lm import files
+from grounded_lm.storage import files
 
 SIZE, SECONDS, FRAME_RATE = 96, 3, 4
 COLOURS = {

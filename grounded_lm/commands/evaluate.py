@@ -7,9 +7,10 @@ from typing import Any
 
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
 from grounded_lm import config as configs
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 MODEL = flags.DEFINE_string("model", None, "A run.")
 DATA = flags.DEFINE_string("data", None, "A dataset with the run's tokenizer and features.")
@@ -58,8 +59,8 @@ def main(arguments: list[str]) -> None:
     from grounded_lm.evaluation import report
     from grounded_lm.evaluation.captioning import Captioning
     from grounded_lm.evaluation.perplexity import Perplexity
-    from grounded_lm.inference.predictor import Predictor
     from grounded_lm.runs import Run
+    from grounded_lm.serving.predictor import Predictor
 
     run, dataset, split = Run.open(str(MODEL.value)), Dataset.open(str(DATA.value)), SPLIT.value
     run.require_match(dataset)

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from beam_pipelines import media
 from grounded_lm import cli
-from grounded_lm.errors import UserError
-from grounded_lm.inference.archives import Span
-from grounded_lm.inference.predictor import Predictor
-from grounded_lm.inference.rescoring import Footage
-from grounded_lm.video import feature_files
-from grounded_lm.video.sampling import MediaError
+from grounded_lm.decoding.rescoring import Footage
+from grounded_lm.errors import MediaError, UserError
+from grounded_lm.formats import media
+from grounded_lm.formats.archives import Span
+from grounded_lm.serving.predictor import Predictor
+from grounded_lm.video import sampling
 
 _Found = Iterator[tuple[int, str, np.ndarray]]
 
@@ -42,7 +41,7 @@ def from_dataset(model: Predictor, path: str) -> Footage | None:
         for clip in (clip for split in reversed(SPLITS) for clip in dataset.clips(split)):
             for index in wanted.pop(clip.id, []) if len(clip.frames) else []:
                 try:
-                    part = feature_files.segment(
+                    part = sampling.stored_segment(
                         f"The clip {clip.id}", clip.frames, spans[index][1:], spec.frame_rate
                     )
                 except MediaError as error:

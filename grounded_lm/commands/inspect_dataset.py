@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 if TYPE_CHECKING:
     from grounded_lm.data.dataset import Dataset
@@ -34,7 +35,7 @@ def _spread(values: Sequence[int]) -> dict[str, int]:
 
 def _measure(dataset: "Dataset", split: str, sample: int) -> dict[str, Any]:
     """Records are stored in the order of a hash, so the first ones are a fair sample."""
-    from grounded_lm.text.tokenizer import UNK
+    from grounded_lm.text.word_pieces import UNK
 
     lengths: list[int] = []
     frames, unknown = [], 0

@@ -19,7 +19,8 @@ SUBSET = flags.DEFINE_bool("subset", False, "Leave out the references that have 
 def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     cli.required(PREDICTIONS, REFERENCES)
-    from grounded_lm.evaluation import caption_files, captions
+    from grounded_lm.evaluation import captions
+    from grounded_lm.formats import caption_files
 
     predictions = caption_files.read_predictions(str(PREDICTIONS.value))
     references = caption_files.read_references(str(REFERENCES.value))

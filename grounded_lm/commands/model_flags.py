@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
+from grounded_lm.storage import files
 
 if TYPE_CHECKING:
-    from grounded_lm.inference.predictor import Predictor
+    from grounded_lm.serving.predictor import Predictor
 
 MODEL = flags.DEFINE_string("model", None, "A run, an export, or http://HOST:PORT/v1/models/NAME.")
 TIMEOUT = flags.DEFINE_float("timeout", 60.0, "Seconds to wait for each answer from a server.")
@@ -30,13 +31,13 @@ def open_model(needs_tensorflow: bool = False, **search: Any) -> "Predictor":
 
 
 def is_video(path: str | None) -> bool:
-    from grounded_lm.video import feature_files
+    from grounded_lm.formats import feature_files
 
     return bool(path) and not feature_files.is_features(str(path))
 
 
 def require_media(path: str) -> None:
     """Finds a mistyped path before the slow start of a model."""
-    from grounded_lm.video import feature_files
+    from grounded_lm.formats import feature_files
 
     files.open_bytes(feature_files.split_address(path)[0]).close()

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
 from grounded_lm.commands import model_flags
+from grounded_lm.decoding import rescoring
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import wer
-from grounded_lm.inference import archives, nbest, rescoring
-from grounded_lm.inference.predictor import Predictor
+from grounded_lm.formats import archives, nbest
+from grounded_lm.serving.predictor import Predictor
+from grounded_lm.storage import files
 
 NBEST = flags.DEFINE_string(
     "nbest", None, "The lists: a JSON Lines, NeMo or mlm-scoring file, or a Kaldi or ESPnet folder."

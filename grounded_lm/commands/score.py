@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from grounded_lm import cli, files
+from grounded_lm import cli
 from grounded_lm.commands import model_flags
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 if TYPE_CHECKING:
-    from grounded_lm.inference.predictor import Score
+    from grounded_lm.serving.predictor import Score
 
 VIDEO = flags.DEFINE_string("video", None, "A video or feature file. Without it, text alone.")
 START = flags.DEFINE_float("start", 0.0, "Where in the video to start, in seconds.", lower_bound=0)
@@ -56,7 +57,7 @@ def main(arguments: list[str]) -> None:
     if END.value is not None and not START.value < END.value:
         raise UserError("--end must come after --start.")
     model = model_flags.open_model(model_flags.is_video(VIDEO.value))
-    from grounded_lm.inference.predictor import BadText
+    from grounded_lm.serving.predictor import BadText
 
     frames = None
     if VIDEO.value and model.features:

@@ -7,9 +7,10 @@ import os
 
 from absl import flags
 
-from grounded_lm import cli, files, presets
+from grounded_lm import cli, presets
 from grounded_lm import config as configs
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 from grounded_lm.zoo import rows as zoo_rows
 
 DATA = flags.DEFINE_string("data", None, "A dataset with video and all three splits.")

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from grounded_lm.config import ModelConfig
 from grounded_lm.data import alignment, records, sentences
+from grounded_lm.text.word_pieces import WordPieces
 
 
 class Batch(NamedTuple):
@@ -141,7 +142,7 @@ class Batcher:
         has_video = tf.gather(clips[1], clip)[:, None] > 0
         piece_frames = tf.where(has_video, piece_frames, 0)
         laid = sentences.lay_out(
-            pieces, piece_frames, num_pieces, clip, self.model.frame_lag, steps
+            WordPieces, pieces, piece_frames, num_pieces, clip, self.model.frame_lag, steps
         )
         if self.static:
             shape = [self._clips * size, self.max_length]

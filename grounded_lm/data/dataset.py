@@ -12,10 +12,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import deprecation
 
-from grounded_lm import files
 from grounded_lm.data import records
 from grounded_lm.errors import UserError
-from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.storage import files
+from grounded_lm.text.word_pieces import WordPieces
 from grounded_lm.video.spec import FeatureSpec
 
 SPLITS = ("train", "validation", "test")
@@ -59,8 +59,8 @@ class Dataset:
         return {name: value for name, value in dataclasses.asdict(self).items() if name != "path"}
 
     @functools.cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer.load(self.path)
+    def tokenizer(self) -> WordPieces:
+        return WordPieces.load(self.path)
 
     @property
     def width(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from grounded_lm.data import alignment
-from grounded_lm.text.tokenizer import BOS, EOS, PAD
+from grounded_lm.text.tokenizer import Tokenizer
 
 
 class Sentences(NamedTuple):
@@ -23,6 +23,7 @@ class Sentences(NamedTuple):
 
 
 def lay_out(
+    tokenizer: Tokenizer,
     pieces: tf.Tensor,
     piece_frames: tf.Tensor,
     num_pieces: tf.Tensor,
@@ -37,15 +38,21 @@ def lay_out(
     padding = [[0, 0], [0, tf.maximum(steps - tf.shape(pieces)[1], 0)]]
     pieces, piece_frames = (tf.pad(rows, padding)[:, :steps] for rows in (pieces, piece_frames))
     position, count = tf.range(steps)[None], num_pieces[:, None]
-    targets = tf.where(position < count, pieces, tf.where(tf.equal(position, count), EOS, PAD))
-    inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=BOS)
+    targets = tf.where(
+        position < count, pieces, tf.where(tf.equal(position, count), tokenizer.end_id, 0)
+    )
+    inputs = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=tokenizer.start_id)
     piece = tf.maximum(tf.minimum(position - frame_lag, count - 1), 0)
     shown = tf.gather(piece_frames, piece, batch_dims=1)
     return Sentences(inputs, targets, shown, tf.minimum(num_pieces + 1, steps), clip)
 
 
 def from_pieces(
-    pieces: tf.RaggedTensor, clip: tf.Tensor, num_frames: tf.Tensor, frame_lag: int
+    tokenizer: Tokenizer,
+    pieces: tf.RaggedTensor,
+    clip: tf.Tensor,
+    num_frames: tf.Tensor,
+    frame_lag: int,
 ) -> Sentences:
     """Lays out whole sentences, spreading each one evenly over the frames of its clip."""
     num_pieces = tf.cast(pieces.row_lengths(), tf.int32)
@@ -54,4 +61,4 @@ def from_pieces(
     count = tf.maximum(num_pieces, 1)[:, None]
     position = tf.minimum(tf.range(steps), count - 1)
     piece_frames = alignment.uniform(position, count, tf.gather(num_frames, clip)[:, None])
-    return lay_out(padded, piece_frames, num_pieces, clip, frame_lag, steps)
+    return lay_out(tokenizer, padded, piece_frames, num_pieces, clip, frame_lag, steps)

@@ -8,7 +8,7 @@ from grounded_lm.data.dataset import Dataset
 from grounded_lm.data.records import Clip
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation.captions import caption_metrics
-from grounded_lm.inference.predictor import Predictor
+from grounded_lm.serving.predictor import Predictor
 
 
 class Captioning:

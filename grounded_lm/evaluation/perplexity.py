@@ -13,9 +13,9 @@ from grounded_lm.config import ModelConfig
 from grounded_lm.data import controls, records
 from grounded_lm.data.batches import Batch, Batcher, source_hash
 from grounded_lm.data.dataset import Dataset
-from grounded_lm.inference import scoring
+from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context, Model
-from grounded_lm.text.tokenizer import UNK, split_words
+from grounded_lm.text.word_pieces import UNK, split_words
 
 
 def batcher(model: ModelConfig, batch_size: int = 128) -> Batcher:

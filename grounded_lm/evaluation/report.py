@@ -15,14 +15,15 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from grounded_lm import files
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.data.records import Clip
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import captions as caption_metrics
-from grounded_lm.inference.predictor import Predictor, Score
-from grounded_lm.text import tokenizer
-from grounded_lm.video import decode, feature_files
+from grounded_lm.formats import feature_files
+from grounded_lm.serving.predictor import Predictor, Score
+from grounded_lm.storage import files
+from grounded_lm.text import word_pieces
+from grounded_lm.video import decode
 
 _EXAMPLES = 8  # In each of three sections.
 _THUMBNAILS, _HEIGHT = 4, 96
@@ -46,7 +47,7 @@ class _Sentence:
     def words(self) -> list[list[tuple[str, float, float]]]:
         """Groups (piece, log prob, the baseline's) into words. The last is the sentence's end."""
         own, base = self.score, self.baseline
-        pieces = [token.removeprefix(tokenizer.SUFFIX) for token in own.tokens]
+        pieces = [token.removeprefix(word_pieces.SUFFIX) for token in own.tokens]
         rows = list(zip(pieces, own.token_log_probs, base.token_log_probs, strict=True))
         return [rows[word] for word in own.word_slices()]
 
@@ -131,7 +132,7 @@ def language_model_report(
     words = sorted(
         (statistics.fmean(values), word, len(values))
         for word, values in gains.items()
-        if len(values) >= _MIN_COUNT and word not in tokenizer.RESERVED
+        if len(values) >= _MIN_COUNT and word not in word_pieces.RESERVED
     )
     # A clip is shown once, by its median sentence.
     typical = sorted((own[len(own) // 2] for own in by_clip.values()), key=lambda s: -s.gain)

@@ -8,7 +8,7 @@ import numpy as np
 
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import bootstrap, words
-from grounded_lm.inference.nbest import Utterance
+from grounded_lm.formats.nbest import Utterance
 
 SYSTEMS = ("first_pass", "rescored", "oracle")
 

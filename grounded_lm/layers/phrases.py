@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from grounded_lm.layers.base import Layer
-from grounded_lm.text.tokenizer import EOS
+from grounded_lm.text.word_pieces import EOS
 
 ORDERS = 4
 BUCKETS = 1 << 20

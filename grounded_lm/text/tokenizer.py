@@ -1,117 +1,54 @@
-"""The one tokenizer. It is made of TensorFlow ops, so Beam, training and serving share it."""
+"""What shared code needs of a tokenizer. Each model family chooses its own."""
 
-import functools
-import hashlib
-import os
 from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import tensorflow as tf
-import tensorflow_text as tf_text
 
-from grounded_lm import files
-from grounded_lm.errors import UserError
-
-PAD, UNK, BOS, EOS = range(4)
-RESERVED = ("[PAD]", "[UNK]", "[BOS]", "[EOS]")
-MODES = ("wordpiece", "word")
-SUFFIX = "##"
-# Stands for `<unk>` and for broken bytes. No vocabulary holds it, so its word becomes UNK.
-UNKNOWN_MARK = "\ufffd"
-
-_REWRITES = (
-    (r"<unk>|\[unk\]", f" {UNKNOWN_MARK} "),
-    ("[\u2019\u02bc]", "'"),
-    # These scripts put no spaces between words.
-    (r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 "),
-    (rf"[^\pL\pN\pM'{UNKNOWN_MARK}]+", " "),
-    (r"(^| )'+", " "),
-    (r"'+( |$)", " "),
-)
+NO_TOKEN = -1  # Pads rows of ids that are to be spelled or decoded.
 
 
-def split_words(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Maps texts [B] to case-folded words [B, (words)]. Only inner apostrophes survive."""
-    texts = tf_text.case_fold_utf8(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"))
-    for pattern, rewrite in _REWRITES:
-        texts = tf.strings.regex_replace(texts, pattern, rewrite)
-    words = tf.raw_ops.StringSplitV2(input=texts, sep="")
-    return tf.RaggedTensor.from_value_rowids(
-        words.values, words.indices[:, 0], words.shape[0], validate=False
-    )
+class Encoded(NamedTuple):
+    """B texts as int32 ids, without the start and end ids."""
+
+    pieces: tf.RaggedTensor  # [B, (pieces)]
+    piece_words: tf.RaggedTensor  # [B, (pieces)] the word of each piece, counted in its text.
+    num_words: tf.Tensor  # [B]
 
 
-class Tokenizer:
-    """Maps text to ids. A `word` vocabulary has no suffix pieces, so unlisted words are UNK."""
+class Tokenizer(Protocol):
+    """It is made of TensorFlow ops, so that training and serving run the same code."""
 
-    def __init__(self, vocabulary: Sequence[str], mode: str) -> None:
-        """`vocabulary` starts with RESERVED, whose brackets no normalised text can hold."""
-        if tuple(vocabulary[: len(RESERVED)]) != RESERVED or mode not in MODES:
-            raise ValueError(f"A vocabulary starts with {RESERVED}, and a mode is one of {MODES}.")
-        self.vocabulary = tuple(vocabulary)
-        self.mode = mode
-        self.hash = hashlib.sha256("\n".join([mode, *vocabulary]).encode()).hexdigest()
+    @property
+    def start_id(self) -> int:
+        """What a model reads before the first piece of a text."""
 
-    def __len__(self) -> int:
-        return len(self.vocabulary)
+    @property
+    def end_id(self) -> int:
+        """What a model predicts after the last piece."""
 
-    def __str__(self) -> str:
-        return f"a {self.mode} tokenizer of {len(self):,} entries ({self.hash[:8]})"
+    @property
+    def unknown_id(self) -> int | None:
+        """What stands for a word that cannot be spelled, if any word cannot."""
 
-    @functools.cached_property
-    def _pieces(self) -> tf_text.FastWordpieceTokenizer:
-        with tf.init_scope():
-            return tf_text.FastWordpieceTokenizer(
-                list(self.vocabulary), token_out_type=tf.int32, no_pretokenization=True
-            )
+    @property
+    def reserved_ids(self) -> Sequence[int]:
+        """Ids that search never writes. `end_id` is not among them."""
 
-    def split_pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
-        """Maps normalised words [W] to ids [W, (pieces)]."""
-        return self._pieces.tokenize(words)
+    @property
+    def hash(self) -> str:
+        """Two tokenizers with one hash give the same ids."""
 
-    def encode(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """Maps texts [B] to ids [B, (pieces)], without BOS or EOS, and word counts [B]."""
-        words = split_words(texts)
-        pieces = self.split_pieces(words.values)
-        splits = tf.gather(pieces.row_splits, words.row_splits)
-        ids = tf.RaggedTensor.from_row_splits(pieces.values, splits, validate=False)
-        return ids, tf.cast(words.row_lengths(), tf.int32)
+    def __len__(self) -> int: ...
+
+    def encode(self, texts: tf.Tensor) -> Encoded:
+        """Takes strings [B]. No text may make an op fail."""
 
     def spell(self, ids: tf.Tensor) -> tf.Tensor:
-        """Maps ids to their entries, and PAD to the empty string."""
-        return tf.gather(tf.constant(["", *self.vocabulary[1:]]), ids)
+        """Maps each id to valid UTF-8 that shows it, and NO_TOKEN to the empty string."""
 
     def decode(self, ids: tf.Tensor) -> tf.Tensor:
-        """Maps ids [..., T], padded with PAD or EOS, to texts [...]."""
-        pieces = self.spell(tf.where(tf.equal(ids, EOS), PAD, ids))
-        joined = tf.strings.reduce_join(pieces, axis=-1, separator=" ")
-        return tf.strings.strip(tf.strings.regex_replace(joined, f" ?{SUFFIX}", ""))
-
-    def require_same(self, owner: str, other: "Tokenizer", other_owner: str) -> None:
-        if self.hash != other.hash:
-            raise UserError(
-                f"{owner} has {self}, but {other_owner} has {other}. They need one vocabulary: "
-                f"prepare the data of {other_owner} with --tokenizer_from={owner}."
-            )
+        """Maps ids [..., T] to texts [...]. `end_id` and NO_TOKEN add nothing."""
 
     def to_files(self) -> dict[str, bytes]:
-        """The content of a tokenizer folder, by path inside a dataset, run or export."""
-        settings = files.versioned_json({"mode": self.mode, "hash": self.hash})
-        return {
-            "tokenizer/vocabulary.txt": "".join(f"{e}\n" for e in self.vocabulary).encode(),
-            "tokenizer/tokenizer.json": f"{settings}\n".encode(),
-        }
-
-    def save(self, owner: str) -> None:
-        for name, content in self.to_files().items():
-            files.write_bytes(os.path.join(owner, name), content)
-
-    @classmethod
-    def load(cls, owner: str) -> "Tokenizer":
-        """Reads the `tokenizer` folder inside the dataset, run or export `owner`."""
-        settings = files.read_versioned(os.path.join(owner, "tokenizer/tokenizer.json"))
-        path = os.path.join(owner, "tokenizer/vocabulary.txt")
-        entries = list(files.read_lines(path))
-        tokenizer = cls([*RESERVED, *entries[len(RESERVED) :]], settings["mode"])
-        if tokenizer.hash != settings["hash"]:
-            raise UserError(f"{path} was changed after it was written. Restore it.")
-        return tokenizer
+        """What a dataset, run or export stores of it, by path inside that folder."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
-from grounded_lm.text.tokenizer import RESERVED, SUFFIX, UNKNOWN_MARK, Tokenizer
+from grounded_lm.text.word_pieces import RESERVED, SUFFIX, UNKNOWN_MARK, WordPieces
 
 # Always present, so that a small corpus can still spell the words that it never saw.
 _BASIC_ALPHABET = string.ascii_lowercase + string.digits + "'"
@@ -61,7 +61,7 @@ def _pieces(words: _Counts, room: int, min_count: int) -> list[str]:
         threshold = math.ceil(threshold * len(pieces) / (1.1 * room))
 
 
-def learn(counts: Mapping[str, int], mode: str, size: int, min_count: int) -> Tokenizer:
+def learn(counts: Mapping[str, int], mode: str, size: int, min_count: int) -> WordPieces:
     """A tokenizer of at most `size` entries, each seen `min_count` times or a single character.
 
     `counts` are of normalised words. Their order does not matter.
@@ -78,4 +78,4 @@ def learn(counts: Mapping[str, int], mode: str, size: int, min_count: int) -> To
     else:
         entries = _alphabet(words, room, min_count)
         entries += _pieces(words, room - len(entries), min_count)
-    return Tokenizer([*RESERVED, *entries[:room]], mode)
+    return WordPieces([*RESERVED, *entries[:room]], mode)

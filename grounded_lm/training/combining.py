@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from grounded_lm import files
 from grounded_lm.data.batches import Batch
 from grounded_lm.data.dataset import Dataset
+from grounded_lm.decoding import scoring
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import perplexity
-from grounded_lm.inference import scoring
 from grounded_lm.models.contract import Context
 from grounded_lm.models.mixture import Mixture, mixture_config
 from grounded_lm.runs import Run
+from grounded_lm.storage import files
 
 TUNING_CLIPS = 20_000
 

@@ -14,7 +14,7 @@ import keras
 import tensorflow as tf
 
 import grounded_lm
-from grounded_lm import checkpoints, cli, files
+from grounded_lm import checkpoints, cli
 from grounded_lm import config as configs
 from grounded_lm.config import Config
 from grounded_lm.data.dataset import Dataset, naming_bad_shards
@@ -22,6 +22,7 @@ from grounded_lm.errors import UserError
 from grounded_lm.models.build import build_model
 from grounded_lm.models.mixture import Mixture, mixture_config
 from grounded_lm.runs import PROGRESS_FILE, RUN_FILE, Run
+from grounded_lm.storage import files
 from grounded_lm.training import loop, strategies
 from grounded_lm.training.feeding import Feed
 from grounded_lm.training.step import Stepper

@@ -12,11 +12,11 @@ from grounded_lm.config import ModelConfig
 from grounded_lm.data.batches import source_hash
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
+from grounded_lm.formats import word_vectors
 from grounded_lm.layers.base import Layer
 from grounded_lm.models.contract import TrainableModel
 from grounded_lm.runs import Run
-from grounded_lm.text import vectors as word_vectors
-from grounded_lm.text.tokenizer import EOS, RESERVED
+from grounded_lm.text.word_pieces import EOS, RESERVED
 
 SAMPLE_RECORDS = 50_000  # Of each dataset.
 SAMPLE_FRAMES = 8_192

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 
 HUB_MODELS = {
     "dinov2-small": "facebook/dinov2-small",

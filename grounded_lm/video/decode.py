@@ -10,13 +10,10 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from grounded_lm.errors import MediaError
 from grounded_lm.video import timeline
-from grounded_lm.video.sampling import SECOND, TOLERANCE, MediaError
+from grounded_lm.video.sampling import SECOND, TOLERANCE
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".3gp"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".vob", ".mxf", ".gif", ".y4m", ".h264", ".hevc"),
-)
 _THREADED_PIXELS = 1280 * 720  # Smaller frames decode faster than any encoder takes them.
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from grounded_lm import files
 from grounded_lm.errors import UserError
+from grounded_lm.storage import files
 from grounded_lm.video import checkpoints, freezing, jpeg
 from grounded_lm.video.checkpoints import Preprocessing
 from grounded_lm.video.spec import FeatureSpec

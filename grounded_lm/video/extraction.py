@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from grounded_lm.errors import MediaError
 from grounded_lm.video import decode, sampling
 from grounded_lm.video.encoders import Encoder
-from grounded_lm.video.sampling import MediaError, Span
+from grounded_lm.video.sampling import Span
 
 _BATCHES_AHEAD = 4
 

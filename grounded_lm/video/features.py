@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from grounded_lm import files
 from grounded_lm.errors import UserError
-from grounded_lm.video import feature_files
+from grounded_lm.formats import feature_files
+from grounded_lm.storage import files
+from grounded_lm.video import sampling
 from grounded_lm.video.sampling import Span
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
@@ -54,7 +55,7 @@ class VideoReader:
                     f"{path} is {values.shape[1]} wide, but the model takes {self.spec}."
                 )
             for span in spans:
-                yield feature_files.segment(path, values, span, self.spec.frame_rate)[1]
+                yield sampling.stored_segment(path, values, span, self.spec.frame_rate)[1]
 
     def _encoded(self, path: str, spans: Sequence[Span]) -> Iterator[np.ndarray]:
         if self.spec.encoder == PRECOMPUTED:

@@ -4,25 +4,16 @@ import bisect
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from grounded_lm import limits
-from grounded_lm.errors import UserError
+from grounded_lm.errors import MediaError
 
 SECOND = 1_000_000
 # Containers round timestamps to the millisecond.
 TOLERANCE = 1_000
 
 Span = tuple[float, float | None]  # Seconds. No end means the end of the video.
-
-
-class MediaError(UserError):
-    """A video or feature file, or one segment of it, cannot be used."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(path, reason)
-        self.reason = reason
-
-    def __str__(self) -> str:
-        return f"{self.args[0]} {self.reason}."
 
 
 def moments(path: str, span: Span, rate: float, length: float, cut: bool = False) -> list[int]:
@@ -53,3 +44,16 @@ def moments(path: str, span: Span, rate: float, length: float, cut: bool = False
 def frame_at(sampled: Sequence[int], seconds: float) -> int:
     """The position of the last of the `sampled` moments that is not after a time, or else 0."""
     return max(bisect.bisect_right(sampled, seconds * SECOND + TOLERANCE) - 1, 0)
+
+
+def stored_segment(
+    address: str, values: np.ndarray, span: Span, rate: float
+) -> tuple[list[int], np.ndarray]:
+    """The moments of a span and their float16 features. Row i of `values` starts at i/rate."""
+    sampled = moments(address, span, rate, len(values) / rate)
+    rows = [min(math.floor((m + 1) * rate / SECOND), len(values) - 1) for m in sampled]
+    with np.errstate(over="ignore"):
+        frames = values[rows].astype(np.float16)
+    if not np.isfinite(frames).all():
+        raise MediaError(address, "holds NaN, infinity or a value past 65,504")
+    return sampled, frames

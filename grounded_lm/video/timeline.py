@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from grounded_lm import files
-from grounded_lm.video.sampling import MediaError
+from grounded_lm.errors import MediaError
+from grounded_lm.storage import files
 
 MAX_PIXELS = 8192 * 4352
 MAX_ASPECT_RATIO = 32

@@ -6,14 +6,15 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from grounded_lm import cli, files, presets
+from grounded_lm import cli, presets
 from grounded_lm import config as configs
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.evaluation.captioning import Captioning
 from grounded_lm.evaluation.captions import cider_per_clip
 from grounded_lm.evaluation.perplexity import Perplexity
-from grounded_lm.inference.predictor import Predictor
 from grounded_lm.runs import PROGRESS_FILE, Run
+from grounded_lm.serving.predictor import Predictor
+from grounded_lm.storage import files
 from grounded_lm.training import combining, job
 from grounded_lm.zoo.rows import ROWS, Row
 

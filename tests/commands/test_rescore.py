@@ -5,9 +5,10 @@ import pytest
 
 from grounded_lm import api
 from grounded_lm.commands import footage
+from grounded_lm.decoding import rescoring
 from grounded_lm.errors import UserError
-from grounded_lm.inference import nbest, rescoring
-from grounded_lm.inference.archives import Span
+from grounded_lm.formats import nbest
+from grounded_lm.formats.archives import Span
 from tests import tiny
 from tests.export import command, exports
 

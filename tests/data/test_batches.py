@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from grounded_lm.data import controls, records, sentences, stream
 from grounded_lm.data.batches import Batcher
-from grounded_lm.text.tokenizer import BOS, EOS
+from grounded_lm.text.word_pieces import BOS, EOS
 from tests import tiny
 
 
@@ -32,7 +32,9 @@ def test_a_record_round_trips():
 @pytest.mark.parametrize(("lag", "shown"), [(1, [3, 3, 5]), (0, [3, 5, 5])])
 def test_lay_out_adds_no_false_end_to_a_cut_sentence(lag, shown):
     pieces, frames = tf.constant([[7, 8, 0], [7, 8, 9]]), tf.constant([[3, 5, 0], [0, 1, 2]])
-    laid = sentences.lay_out(pieces, frames, tf.constant([2, 4]), tf.range(2), lag, 3)
+    laid = sentences.lay_out(
+        tiny.TOKENIZER, pieces, frames, tf.constant([2, 4]), tf.range(2), lag, 3
+    )
     assert laid.inputs.numpy().tolist() == [[BOS, 7, 8]] * 2
     assert laid.targets.numpy().tolist() == [[7, 8, EOS], [7, 8, 9]]
     assert laid.shown.numpy().tolist()[0] == shown

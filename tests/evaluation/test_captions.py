@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from grounded_lm.errors import UserError
-from grounded_lm.evaluation import caption_files, captions, words
+from grounded_lm.evaluation import captions, words
+from grounded_lm.formats import caption_files
 
 REFERENCES = {"a": ["a cat sits on the mat"], "b": ["two dogs run through deep snow"]}
 PERFECT = {id: texts[0] for id, texts in REFERENCES.items()}

@@ -1,7 +1,7 @@
 import pytest
 
 from grounded_lm.evaluation import wer
-from grounded_lm.inference.nbest import Utterance
+from grounded_lm.formats.nbest import Utterance
 
 
 def test_rates_equal_a_count_by_hand():

@@ -15,8 +15,8 @@ from export import layout, ops, writer
 from export.session import SessionBackend
 from grounded_lm import api
 from grounded_lm.errors import UserError
-from grounded_lm.inference import backends
-from grounded_lm.inference.status import Status
+from grounded_lm.serving import backends
+from grounded_lm.serving.status import Status
 from tests import tiny
 from tests.export import double, exports
 

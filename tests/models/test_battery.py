@@ -9,7 +9,7 @@ import tensorflow as tf
 from export import writer
 from grounded_lm import api, presets
 from grounded_lm.data import sentences
-from grounded_lm.inference import scoring
+from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context
 from tests import tiny
 
@@ -79,7 +79,9 @@ def test_the_prefix_tree_and_the_grid_equal_the_plain_definition(model):
     rows = [[4, 5, 6], [4, 5, 7], [4, 5], [4, 5, 6], [], [4, 5, 6, 8, 9], [4, 5, 6], [9]]
     clip = tf.constant([0, 0, 0, 1, 1, 0, 0, 2])
     context = Context(tf.constant(FRAMES), tf.constant(NUM_FRAMES))
-    laid = sentences.from_pieces(tf.ragged.constant(rows), clip, context.num_frames, 1)
+    laid = sentences.from_pieces(
+        tiny.TOKENIZER, tf.ragged.constant(rows), clip, context.num_frames, 1
+    )
     log_probs, _ = advance(model, model.start(context).take(clip), laid.inputs, laid.shown)
     expected = np.take_along_axis(log_probs, laid.targets.numpy()[..., None], 2)[..., 0]
     for score in (scoring.score_tree, scoring.score_grid):
@@ -91,7 +93,7 @@ def test_a_reloaded_run_scores_as_the_model_did(model, name, runs):
     scores = runs(name).signatures()["score"](texts, FRAMES, NUM_FRAMES)
     context = Context(tf.constant(FRAMES), tf.constant(NUM_FRAMES))
     pieces = tiny.TOKENIZER.encode(tf.constant(texts))[0]
-    laid = sentences.from_pieces(pieces, tf.range(3), context.num_frames, 1)
+    laid = sentences.from_pieces(tiny.TOKENIZER, pieces, tf.range(3), context.num_frames, 1)
     close(scores["token_log_probs"], scoring.score_grid(model, context, laid))
 
 

@@ -4,7 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from grounded_lm.errors import UserError
-from grounded_lm.text.tokenizer import BOS, EOS, PAD, RESERVED, UNK, Tokenizer, split_words
+from grounded_lm.text.word_pieces import BOS, EOS, PAD, RESERVED, UNK, WordPieces, split_words
 from tests import tiny
 
 
@@ -26,7 +26,7 @@ def test_words(text, words):
 @given(st.text().map(str.encode) | st.binary())
 @example(b"[PAD] [BOS] [EOS] ##s")
 def test_no_text_yields_a_control_token_and_every_word_has_a_piece(text):
-    ids, words = tiny.TOKENIZER.encode(tf.constant([text]))
+    ids, _, words = tiny.TOKENIZER.encode(tf.constant([text]))
     assert not {PAD, BOS, EOS} & set(ids.to_list()[0])
     starts = [n for n in ids.to_list()[0] if not tiny.TOKENIZER.vocabulary[n].startswith("##")]
     assert len(starts) == int(words[0])
@@ -35,14 +35,14 @@ def test_no_text_yields_a_control_token_and_every_word_has_a_piece(text):
 def test_pieces_round_trip_and_whole_words_do_not_split():
     ids = tiny.TOKENIZER.encode(tf.constant(["The cats playing"]))[0].to_list()[0]
     assert tiny.TOKENIZER.decode(tf.constant([*ids, EOS, PAD])) == "the cats playing"
-    words = Tokenizer([*RESERVED, "cat", "s"], "word")
+    words = WordPieces([*RESERVED, "cat", "s"], "word")
     assert words.encode(tf.constant(["cat cats"]))[0].to_list() == [[4, UNK]]
 
 
 def test_an_edited_vocabulary_is_refused(tmp_path):
     tiny.TOKENIZER.save(str(tmp_path))
-    assert Tokenizer.load(str(tmp_path)).vocabulary == tiny.TOKENIZER.vocabulary
+    assert WordPieces.load(str(tmp_path)).vocabulary == tiny.TOKENIZER.vocabulary
     path = tmp_path / "tokenizer/vocabulary.txt"
     path.write_text(path.read_text().replace("cat", "cow"))
     with pytest.raises(UserError, match=r"vocabulary\.txt was changed"):
-        Tokenizer.load(str(tmp_path))
+        WordPieces.load(str(tmp_path))

@@ -3,13 +3,13 @@ import tensorflow as tf
 from hypothesis import strategies as st
 
 from grounded_lm.text import vocabulary
-from grounded_lm.text.tokenizer import RESERVED, UNK, UNKNOWN_MARK
+from grounded_lm.text.word_pieces import RESERVED, UNK, UNKNOWN_MARK
 
 COUNTS = {"cook": 40, "cooking": 30, "baking": 2, "frying": 2, "mixing": 1, "zebra": 2, "the": 90}
 
 
 def pieces(tokenizer, text):
-    ids, _ = tokenizer.encode(tf.constant([text]))
+    ids, _, _ = tokenizer.encode(tf.constant([text]))
     return [tokenizer.vocabulary[i] for i in ids.values.numpy()]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from grounded_lm.errors import UserError
 from grounded_lm.runs import Run
-from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.text.word_pieces import WordPieces
 from grounded_lm.training import combining
 from tests import tiny
 
@@ -40,7 +40,7 @@ def test_a_mixture_is_an_ordinary_run(names, task, runs, dataset, tmp_path):
 def test_members_must_agree(runs, dataset, tmp_path):
     first = runs("s2vt")
     for change, message in [
-        ({"tokenizer": Tokenizer(tiny.TOKENIZER.vocabulary[:-1], "wordpiece")}, "one vocabulary"),
+        ({"tokenizer": WordPieces(tiny.TOKENIZER.vocabulary[:-1], "wordpiece")}, "one vocabulary"),
         ({"features": dataclasses.replace(tiny.FEATURES, encoder="x", width=9)}, "6 wide.*9 wide"),
     ]:
         with pytest.raises(UserError, match=message):

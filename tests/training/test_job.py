@@ -16,7 +16,7 @@ from grounded_lm.evaluation.perplexity import Perplexity
 from grounded_lm.models.build import build_model
 from grounded_lm.models.contract import Context
 from grounded_lm.runs import Run
-from grounded_lm.text.tokenizer import RESERVED, Tokenizer
+from grounded_lm.text.word_pieces import RESERVED, WordPieces
 from grounded_lm.training import job
 from grounded_lm.training.warm_start import Parents, WarmStart
 from tests import tiny
@@ -204,7 +204,7 @@ def test_an_ensemble_is_an_ordinary_run_of_distinct_members(dataset, tmp_path):
 
 def test_missing_or_mismatched_inputs_are_explained(dataset, runs, tmp_path):
     splits = {name: list(dataset.clips(name)) for name in dataset.splits}
-    tokenizer = Tokenizer([*RESERVED, *reversed(tiny.WORDS)], "wordpiece")
+    tokenizer = WordPieces([*RESERVED, *reversed(tiny.WORDS)], "wordpiece")
     other = tiny.write_clips(str(tmp_path / "other"), splits, tokenizer=tokenizer)
     text = tiny.write_dataset(str(tmp_path / "text"), video=False)
     for datasets, name, parents, message in [

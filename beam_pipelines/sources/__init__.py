@@ -1,1 +1,0 @@
-"""One reader for each format. They all yield `Row`s, and need neither Beam nor TensorFlow."""

@@ -1,0 +1,1 @@
+"""Prefix-tree scoring, beam search, consensus and rescoring."""

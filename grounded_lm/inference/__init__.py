@@ -1,1 +1,0 @@
-"""Scoring, search and rescoring: strings in, results out."""

@@ -1,0 +1,1 @@
+"""The signatures, the Predictor and its back ends."""

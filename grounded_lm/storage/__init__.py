@@ -1,0 +1,1 @@
+"""The one file layer: local and bucket paths, atomic writes, locks and format versions."""

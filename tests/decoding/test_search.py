@@ -1,0 +1,69 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from grounded_lm.config import SearchConfig
+from grounded_lm.data import sentences
+from grounded_lm.decoding import scoring
+from grounded_lm.decoding.search import beam_search
+from grounded_lm.models.contract import Context
+from grounded_lm.serving.status import NO_SCORE
+from grounded_lm.text.word_pieces import BOS, EOS
+from tests import tiny
+
+FRAMES = np.random.default_rng(0).normal(size=(2, 3, tiny.WIDTH)).astype("f4")
+CONTEXT = Context(tf.constant(FRAMES), tf.constant([3, 2]))
+WORDS = range(EOS + 1, len(tiny.TOKENIZER))
+
+
+def teacher_forced(model, rows, clip):
+    clips = tf.fill([len(rows)], clip)
+    laid = sentences.from_pieces(
+        tiny.TOKENIZER, tf.ragged.constant(rows), clips, CONTEXT.num_frames, 1
+    )
+    return scoring.score_grid(model, CONTEXT, laid).numpy().sum(1)
+
+
+def hypotheses(beams, clip):
+    pairs = zip(beams.tokens[clip].numpy().tolist(), beams.log_probs[clip], strict=True)
+    return [row[: row.index(EOS)] for row, score in pairs if score > NO_SCORE]
+
+
+@pytest.mark.parametrize(("name", "penalty"), [("s2vt", 0), ("s2vt", 1), ("mixture", 0.6)])
+def test_a_wide_beam_equals_exhaustive_search(name, penalty, runs):
+    model = runs(name).model
+    every = [list(row) for n in (1, 2) for row in itertools.product(WORDS, repeat=n)]
+    beams = beam_search(model, CONTEXT, SearchConfig(len(every) + 5, penalty, max_length=2))
+    for clip in range(2):
+        scores = teacher_forced(model, every, clip)
+        order = np.argsort(-scores / np.array([len(row) + 1 for row in every]) ** penalty)
+        assert hypotheses(beams, clip)[:20] == [every[index] for index in order[:20]]
+        assert sorted(hypotheses(beams, clip)) == sorted(every)
+        np.testing.assert_allclose(beams.log_probs[clip, : len(every)], scores[order], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["s2vt", "s2vt_deep_fusion"])
+def test_a_narrow_beam_has_its_teacher_forced_scores(name, runs):
+    model = runs(name).model
+    beams = beam_search(model, CONTEXT, SearchConfig(3, 1.0, min_length=2, max_length=7))
+    for clip in range(2):
+        rows = hypotheses(beams, clip)
+        assert all(2 <= len(row) <= 7 for row in rows)
+        np.testing.assert_allclose(
+            beams.log_probs[clip], teacher_forced(model, rows, clip), atol=1e-4
+        )
+
+
+def test_width_one_is_greedy_and_never_picks_a_reserved_token():
+    model = tiny.random_model(tiny.resolved("s2vt").model)
+    model.softmax.bias.assign_add(np.where(np.arange(len(tiny.TOKENIZER)) < EOS, 20.0, 0.0))
+    beams = beam_search(model, CONTEXT, SearchConfig(1, min_length=0, max_length=5))
+    row, state = [BOS], model.start(CONTEXT).take(tf.constant([1]))
+    while len(row) <= 5:
+        log_probs, state = model.advance(tf.constant([row[-1:]]), state)
+        if (best := EOS + int(np.argmax(log_probs[0, 0, EOS:]))) == EOS:
+            break
+        row.append(best)
+    assert hypotheses(beams, 1) == [row[1:]]
