@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from grounded_lm.errors import UserError
@@ -26,6 +26,8 @@ class Row(NamedTuple):
     # For each text, nothing, or the second of the video at which each of `text.split()` starts.
     word_times: Sequence[Sequence[float]] = ()
     problem: str = ""  # Why the row cannot have video.
+    # For each text, nothing, or the character at which each of its `word_times` starts.
+    word_offsets: Sequence[Sequence[int]] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Source:
     encoding: str = "utf-8"
     language: str = ""
     note: Callable[[str], None] = lambda message: None
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def suffix(self) -> str:
@@ -78,6 +81,15 @@ class Source:
         """The lines that are not blank, each after its place."""
         lines = enumerate(self.lines(), 1)
         return ((f"{self.path}, line {number}", line) for number, line in lines if line.strip())
+
+
+def timed_words(text: str, offsets: Sequence[int] = ()) -> list[str]:
+    """The parts of a text that each have one of its word times."""
+    if not offsets:
+        return text.split()
+    starts = [0, *offsets[1:]]
+    ends = [*offsets[1:], len(text)]
+    return [text[start:end].strip() for start, end in zip(starts, ends, strict=True)]
 
 
 def stem(path: str) -> str:

@@ -70,6 +70,18 @@ def _cues(source: Source, video: str, beside: list[tuple[str, str]]) -> tuple[st
         return video, _in_language(cues.read_tracks(local), source.language, video) or []
 
 
+def cues_for(video: str, folder: str | None = None, language: str = "") -> list[cues.Cue] | None:
+    """The cues of the subtitle file that is named like a video, beside it or in `folder`."""
+    video = files.absolute(video)
+    name = rows.stem(video).lower()
+    beside = []
+    for path in files.walk(folder) if folder else files.siblings(video):
+        owner, tag = _owner(path, {})
+        if os.path.basename(owner).lower() == name and _is_transcript(Source(path), True):
+            beside.append((tag, path))
+    return _cues(Source(video, language=language), "", beside)[1] if beside else None
+
+
 def read(source: Source) -> Iterator[Row]:
     """The source is a folder, one video, or one transcript."""
     paths = source.contents if source.is_folder else files.siblings(source.path)

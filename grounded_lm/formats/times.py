@@ -1,0 +1,5 @@
+"""Times and spans."""
+
+from grounded_lm.formats.archives import Span
+
+__all__ = ["Span"]
