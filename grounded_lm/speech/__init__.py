@@ -1,0 +1,1 @@
+"""From a video's sound to rescored subtitles. The recogniser is the optional [speech] extra."""
