@@ -5,55 +5,61 @@ import hashlib
 import os
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
 from grounded_lm.errors import UserError
 from grounded_lm.storage import files
+from grounded_lm.text import splitting
+from grounded_lm.text.normalization import UNSPACED
+from grounded_lm.text.splitting import Normalization
+from grounded_lm.text.splitting import split_words as split_words
 from grounded_lm.text.tokenizer import Encoded
 
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = ("[PAD]", "[UNK]", "[BOS]", "[EOS]")
 MODES = ("wordpiece", "word")
-SUFFIX = "##"
-# Stands for `<unk>` and for broken bytes. No vocabulary holds it, so its word becomes UNK.
-UNKNOWN_MARK = "\ufffd"
+SUFFIX = "##"  # Marks a piece that continues a word.
 
-_REWRITES = (
-    (r"<unk>|\[unk\]", f" {UNKNOWN_MARK} "),
-    ("[\u2019\u02bc]", "'"),
-    # These scripts put no spaces between words.
-    (r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 "),
-    (rf"[^\pL\pN\pM'{UNKNOWN_MARK}]+", " "),
-    (r"(^| )'+", " "),
-    (r"'+( |$)", " "),
-)
+_CONTINUING_BYTES = range(0x80, 0xC0)  # In UTF-8, all but the first byte of a character.
+_LEADING_BYTES = range(0xC2, 0xF5)  # The first byte of a character beyond ASCII.
+# Each entry, with its byte and whether it continues a word. Normalised text has no brackets, so
+# it cannot hold these names.
+BYTE_ENTRIES = {f"[0x{byte:X}]": (byte, False) for byte in _LEADING_BYTES} | {
+    f"{SUFFIX}[0x{byte:X}]": (byte, True) for byte in (*_CONTINUING_BYTES, *_LEADING_BYTES)
+}
 
-
-def split_words(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Maps texts [B] to case-folded words [B, (words)]. Only inner apostrophes survive."""
-    texts = tf_text.case_fold_utf8(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"))
-    for pattern, rewrite in _REWRITES:
-        texts = tf.strings.regex_replace(texts, pattern, rewrite)
-    words = tf.raw_ops.StringSplitV2(input=texts, sep="")
-    return tf.RaggedTensor.from_value_rowids(
-        words.values, words.indices[:, 0], words.shape[0], validate=False
-    )
+# Past these lengths, the library gives UNK for a word.
+_MAX_WORD_BYTES = {Normalization.RELEASED: 100, Normalization.SPOKEN: 2**30}
 
 
 class WordPieces:
-    """Maps text to ids. A `word` vocabulary has no suffix pieces, so unlisted words are UNK."""
+    """Maps text to ids, by the longest pieces that fit.
+
+    A vocabulary with BYTE_ENTRIES and an ASCII alphabet spells any word. Without them, as in the
+    `word` mode, a word that no pieces make up is UNK.
+    """
 
     start_id, end_id, unknown_id = BOS, EOS, UNK
-    reserved_ids = (PAD, UNK, BOS)
 
-    def __init__(self, vocabulary: Sequence[str], mode: str) -> None:
+    def __init__(
+        self,
+        vocabulary: Sequence[str],
+        mode: str,
+        normalization: Normalization = Normalization.SPOKEN,
+    ) -> None:
         """`vocabulary` starts with RESERVED, whose brackets no normalised text can hold."""
         if tuple(vocabulary[: len(RESERVED)]) != RESERVED or mode not in MODES:
             raise ValueError(f"A vocabulary starts with {RESERVED}, and a mode is one of {MODES}.")
         self.vocabulary = tuple(vocabulary)
         self.mode = mode
-        self.hash = hashlib.sha256("\n".join([mode, *vocabulary]).encode()).hexdigest()
+        self.normalization = normalization
+        self._byte_ids = [n for n, entry in enumerate(vocabulary) if entry in BYTE_ENTRIES]
+        # Search writes no single bytes, so it cannot break a character.
+        self.reserved_ids = (PAD, UNK, BOS, *self._byte_ids)
+        kind = mode if normalization == Normalization.RELEASED else f"{mode} {normalization:d}"
+        self.hash = hashlib.sha256("\n".join([kind, *vocabulary]).encode()).hexdigest()
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -62,18 +68,68 @@ class WordPieces:
         return f"a {self.mode} tokenizer of {len(self):,} entries ({self.hash[:8]})"
 
     @functools.cached_property
-    def _pieces(self) -> tf_text.FastWordpieceTokenizer:
+    def _longest_match(self) -> tf_text.FastWordpieceTokenizer:
         with tf.init_scope():
             return tf_text.FastWordpieceTokenizer(
-                list(self.vocabulary), token_out_type=tf.int32, no_pretokenization=True
+                list(self.vocabulary),
+                max_bytes_per_word=_MAX_WORD_BYTES[self.normalization],
+                token_out_type=tf.int32,
+                no_pretokenization=True,
             )
+
+    @functools.cached_property
+    def _single_ids(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sorted keys of single characters, their ids, and the ids of bytes [256, 2].
+
+        A key is twice the code point, plus 1 where the entry continues a word.
+        """
+        characters = {}
+        byte_ids = np.full([256, 2], UNK, np.int32)
+        for index, entry in enumerate(self.vocabulary):
+            text = entry.removeprefix(SUFFIX)
+            if entry in BYTE_ENTRIES:
+                byte, continues = BYTE_ENTRIES[entry]
+                byte_ids[byte, int(continues)] = index
+            elif len(text) == 1:
+                characters[2 * ord(text) + (text != entry)] = index
+        keys = sorted(characters)
+        return np.array(keys), np.array([characters[key] for key in keys], np.int32), byte_ids
+
+    def _spell_out(self, words: tf.Tensor) -> tf.RaggedTensor:
+        """Maps words [W] to an id for each character, or for each byte of an unlisted one."""
+        keys, character_ids, byte_ids = self._single_ids
+        points, offsets = tf.strings.unicode_decode_with_offsets(words, "UTF-8")
+        continues = tf.cast(offsets.values > 0, tf.int32)
+        place, listed = splitting.look_up(keys, 2 * points.values + continues)
+
+        byte = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(words), tf.uint8), tf.int32)
+        leads = (byte < _CONTINUING_BYTES.start) | (byte >= _CONTINUING_BYTES.stop)
+        character = tf.cumsum(tf.cast(leads, tf.int32)) - 1
+        byte_continues = tf.where(leads, tf.gather(continues, character), 1)
+        as_byte = tf.gather_nd(byte_ids, tf.stack([byte, byte_continues], axis=1))
+        as_character = tf.gather(tf.gather(character_ids, place), character)
+
+        # A listed character takes the place of its first byte.
+        listed = tf.gather(listed, character)
+        kept = tf.where(leads | ~listed)[:, 0]
+        ids = tf.gather(tf.where(listed, as_character, as_byte), kept)
+        word = tf.gather(points.value_rowids(), tf.gather(character, kept))
+        return tf.RaggedTensor.from_value_rowids(ids, word, points.nrows(), validate=False)
 
     def split_pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
         """Maps normalised words [W] to ids [W, (pieces)]."""
-        return self._pieces.tokenize(words)
+        pieces = self._longest_match.tokenize(words)
+        if not self._byte_ids:
+            return pieces
+        unknown = tf.equal(tf.gather(pieces.values, pieces.row_starts()), UNK)
+        spelled = self._spell_out(tf.gather(words, tf.where(unknown)[:, 0]))
+        # The rows of `spelled` are put after those of `pieces`, and each word takes one of the two.
+        spelled_row = tf.size(words) + tf.cumsum(tf.cast(unknown, tf.int32), exclusive=True)
+        rows = tf.where(unknown, spelled_row, tf.range(tf.size(words)))
+        return tf.gather(tf.concat([pieces, spelled], axis=0), rows)
 
     def encode(self, texts: tf.Tensor) -> Encoded:
-        words = split_words(texts)
+        words = splitting.split_words(texts, self.normalization)
         pieces = self.split_pieces(words.values)
         splits = tf.gather(pieces.row_splits, words.row_splits)
         ids = tf.RaggedTensor.from_row_splits(pieces.values, splits, validate=False)
@@ -85,9 +141,12 @@ class WordPieces:
         return tf.gather(tf.constant(["", *self.vocabulary[1:]]), tf.maximum(ids, PAD))
 
     def decode(self, ids: tf.Tensor) -> tf.Tensor:
-        pieces = self.spell(tf.where(tf.equal(ids, EOS), PAD, ids))
-        joined = tf.strings.reduce_join(pieces, axis=-1, separator=" ")
-        return tf.strings.strip(tf.strings.regex_replace(joined, f" ?{SUFFIX}", ""))
+        surfaces = tf.constant([_surface(entry) for entry in self.vocabulary])
+        texts = tf.strings.reduce_join(tf.gather(surfaces, tf.maximum(ids, PAD)), axis=-1)
+        texts = tf.strings.strip(splitting.valid_utf8(texts))
+        if self.normalization == Normalization.RELEASED:
+            return texts
+        return tf.strings.regex_replace(texts, f" ?([{UNSPACED}]) ?", r"\1")
 
     def require_same(self, owner: str, other: "WordPieces", other_owner: str) -> None:
         if self.hash != other.hash:
@@ -98,7 +157,9 @@ class WordPieces:
 
     def to_files(self) -> dict[str, bytes]:
         """The content of a tokenizer folder, by path inside a dataset, run or export."""
-        settings = files.versioned_json({"mode": self.mode, "hash": self.hash})
+        settings = files.versioned_json(
+            {"mode": self.mode, "normalization": int(self.normalization), "hash": self.hash}
+        )
         return {
             "tokenizer/vocabulary.txt": "".join(f"{e}\n" for e in self.vocabulary).encode(),
             "tokenizer/tokenizer.json": f"{settings}\n".encode(),
@@ -114,7 +175,18 @@ class WordPieces:
         settings = files.read_versioned(os.path.join(owner, "tokenizer/tokenizer.json"))
         path = os.path.join(owner, "tokenizer/vocabulary.txt")
         entries = list(files.read_lines(path))
-        tokenizer = cls([*RESERVED, *entries[len(RESERVED) :]], settings["mode"])
+        normalization = Normalization(settings.get("normalization", Normalization.RELEASED))
+        tokenizer = cls([*RESERVED, *entries[len(RESERVED) :]], settings["mode"], normalization)
         if tokenizer.hash != settings["hash"]:
             raise UserError(f"{path} was changed after it was written. Restore it.")
         return tokenizer
+
+
+def _surface(entry: str) -> bytes:
+    """What an entry adds to a text, with a space before it if it starts a word."""
+    if entry in (RESERVED[PAD], RESERVED[EOS]):
+        return b""
+    space = b"" if entry.startswith(SUFFIX) else b" "
+    if entry in BYTE_ENTRIES:
+        return space + bytes([BYTE_ENTRIES[entry][0]])
+    return space + entry.removeprefix(SUFFIX).encode()

@@ -3,7 +3,8 @@ import tensorflow as tf
 from hypothesis import strategies as st
 
 from grounded_lm.text import vocabulary
-from grounded_lm.text.word_pieces import RESERVED, UNK, UNKNOWN_MARK
+from grounded_lm.text.normalization import UNKNOWN_MARK
+from grounded_lm.text.word_pieces import RESERVED, UNK
 
 COUNTS = {"cook": 40, "cooking": 30, "baking": 2, "frying": 2, "mixing": 1, "zebra": 2, "the": 90}
 
@@ -39,7 +40,7 @@ def test_rare_and_unseen_words_are_spelled_from_pieces():
 @hypothesis.settings(derandomize=True, deadline=None, max_examples=25)
 @hypothesis.given(
     st.dictionaries(st.text("abcdéж", min_size=1, max_size=8), st.integers(3, 500), min_size=1),
-    st.integers(84, 120),
+    st.integers(276, 310),
 )
 def test_any_counts_give_a_bounded_vocabulary_that_spells_them_in_any_order(counts, size):
     tokenizer = vocabulary.learn(counts, "wordpiece", size, 3)
