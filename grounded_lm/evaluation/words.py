@@ -4,23 +4,43 @@ import unicodedata
 
 import regex
 
-# These scripts put no spaces between words.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_RUN = rf"[[\pL\pN\pM]--[{_UNSPACED}]]+"
-_WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|{_RUN}(?:(?:['/-]|(?<=\d)[.,:](?=\d)){_RUN})*")
-_CLITIC = regex.compile(r"(?<=\w)(n't|'(?:s|m|d|re|ve|ll))(?= |$)")
-_LONE_CLITIC = regex.compile(r" (n't|'(?:s|m|d|re|ve|ll))\b")
+# Each of these characters counts as a word.
+_IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}"
+# Thai, Lao, Khmer and Burmese put no spaces between words either, but spell them with letters.
+_UNSPACED = regex.compile(rf"[{_IDEOGRAPHS}\p{{Line_Break=Complex_Context}}]")
+_LETTER = regex.compile(r"[\pL\pM]")
+
+_RUN = rf"[[\pL\pN\pM]--[{_IDEOGRAPHS}]]+"  # Letters and digits.
+_JOINER = r"(?:['/-]|(?<=\d)[.,:](?=\d))"  # As in "don't", "t-shirt" and "3.5".
+_PLAIN_WORD = rf"[{_IDEOGRAPHS}]|{_RUN}(?:{_JOINER}{_RUN})*"
+_WORD = regex.compile(rf"(?V1){_PLAIN_WORD}")
+
+# Symbols that a speaker says: currencies, mathematical signs and a few more. A hyphen is a minus
+# only where it starts a number. "<", ">", "|" and "~" mostly mark speakers, pauses and tags.
+_SYMBOL = r"[[\p{Sc}\p{Sm}%‰&@#°]--[<>|~]]|(?<!\S)-(?=\d)"
+_SPOKEN_WORD = regex.compile(rf"(?V1){_PLAIN_WORD}|{_SYMBOL}")
+
+_CLITICS = r"n't|'(?:s|m|d|re|ve|ll)"
+_CLITIC = regex.compile(rf"(?<=\w)({_CLITICS})(?= |$)")  # At the end of a word.
+_LONE_CLITIC = regex.compile(rf" ({_CLITICS})\b")  # Already split off.
 
 
 def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+    text = unicodedata.normalize("NFKC", text).lower()
+    return text.replace("\u2019", "'").replace("\u2212", "-")
 
 
 def spoken(text: str) -> str:
-    """Keeps only words, in lower case. "don't", "t-shirt" and "3.5" stay whole."""
-    return " ".join(_WORD.findall(_fold(text)))
+    """Keeps the words, in lower case, for error rates. A spoken symbol is a word: "$ 20"."""
+    return " ".join(_SPOKEN_WORD.findall(_fold(text)))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether most letters are of a script that puts no spaces between words."""
+    return 2 * len(_UNSPACED.findall(text)) > len(_LETTER.findall(text))
 
 
 def treebank(text: str) -> str:
-    """Also splits clitics off, as the Penn Treebank tokenizer behind published figures does."""
-    return str(_CLITIC.sub(r" \1", spoken(_LONE_CLITIC.sub(r"\1", _fold(text)))))
+    """Drops symbols and splits clitics off, like the tokenizer behind published caption figures."""
+    joined = _LONE_CLITIC.sub(r"\1", _fold(text))
+    return str(_CLITIC.sub(r" \1", " ".join(_WORD.findall(joined))))

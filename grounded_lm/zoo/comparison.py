@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from grounded_lm.evaluation import bootstrap
+from grounded_lm.evaluation import intervals
 from grounded_lm.zoo.rows import Row
 
 Measures = Sequence[Mapping[str, Any]]  # One for each seed.
@@ -35,7 +35,7 @@ def difference(own: Measures, baseline: Measures) -> dict[str, Any]:
         gain = float(sums[0] / sums[1])
         return gain if own[0]["task"] == "caption" else 100 * math.expm1(-gain)
 
-    interval = bootstrap.interval(totals, sources, statistic)
+    interval = intervals.interval(totals, sources, statistic)
     return {"value": statistic(totals.sum(axis=0)), "interval": interval}
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from grounded_lm import api
-from grounded_lm.commands import footage
-from grounded_lm.decoding import rescoring
 from grounded_lm.errors import UserError
+from grounded_lm.evaluation import evidence, footage
 from grounded_lm.formats import nbest
 from grounded_lm.formats.archives import Span
 from tests import tiny
@@ -52,10 +51,10 @@ def test_segments_of_files_survive_a_bad_neighbour(model, tmp_path):
     np.save(tmp_path / "film.npy", frames)
     spans = [Span("film", 1, 3), Span("absent"), Span("film", 50, 60), Span("film", 4)]
     utterances = [nbest.Utterance(f"u{i}", [("a cat", 0)], span=s) for i, s in enumerate(spans)]
-    source = footage.from_files(model, "", str(tmp_path))
-    evidence, videos = rescoring.gather(model, utterances, source, "lists")
-    assert videos == ["film", None, None, "film"]
+    source = footage.from_files(features=str(tmp_path))
+    lists = evidence.gather([model], utterances, source, "lists")
+    assert [each.source for each in lists] == ["film", None, None, "film"]
     expected = [model.score("a cat", f)[0].log_prob for f in (frames[1:3], None, None, frames[4:])]
-    assert [e.log_prob(None)[0] for e in evidence] == pytest.approx(expected, abs=1e-4)
+    assert [e.with_video[0].log_prob(None)[0] for e in lists] == pytest.approx(expected, abs=1e-4)
     with pytest.raises(UserError, match="no utterance of lists has video"):
-        rescoring.gather(model, utterances[1:2], source, "lists")
+        evidence.gather([model], utterances[1:2], source, "lists")

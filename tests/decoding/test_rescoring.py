@@ -3,57 +3,86 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from grounded_lm.decoding import rescoring
-from grounded_lm.formats.nbest import Utterance
-from grounded_lm.serving.predictor import Score
+from grounded_lm.decoding import rescoring, tuning
+from grounded_lm.decoding.rescoring import Evidence, Reading, Weights, Word
 
 
-def problem(seed, count=60):
-    """Lists whose one correct entry wins under a weight of 3 and a bonus of 6."""
+def reading(log_probs):
+    """Each hypothesis as six ordinary words that share its log-probability."""
+    return Reading.of([[Word(total / 6, 4)] * 6 for total in log_probs])
+
+
+def problem(seed, count=60, lm_weights=(3,), blind_weights=(0,)):
+    """Lists whose one correct entry wins under these weights and a bonus of 6."""
     random = np.random.default_rng(seed)
     lists, errors = [], []
     for _ in range(count):
-        first = np.sort(random.normal(0, 10, 8))[::-1]
-        log_prob, words = random.normal(-20, 4, 8), random.integers(3, 9, 8)
-        lists.append(rescoring.Evidence(first, log_prob[:, None], words))
-        errors.append(1 - np.eye(8, dtype=int)[np.argmax(first + 3 * log_prob + 6 * words)])
+        first, words = np.sort(random.normal(0, 10, 8))[::-1], random.integers(3, 9, 8)
+        blind = random.normal(-20, 4, [len(lm_weights), 8])
+        seen = blind + random.normal(0, 2, blind.shape)
+        lists.append(Evidence(first, words, (*map(reading, seen),), (*map(reading, blind),)))
+        totals = first + np.dot(lm_weights, seen) + np.dot(blind_weights, blind) + 6 * words
+        errors.append(1 - np.eye(8, dtype=int)[np.argmax(totals)])
     return lists, errors
 
 
-def test_tuning_recovers_the_true_weights():
-    found = rescoring.tune(*problem(0, 400))
-    assert found.lm_weight == pytest.approx(3, rel=0.1)
-    assert found.word_bonus / found.lm_weight == pytest.approx(2, abs=0.2)
+def test_tuning_recovers_the_true_weights_and_adds_none():
+    found = tuning.tune(*problem(0, 400))
+    assert found.lm_weights == pytest.approx([3], rel=0.1)
+    assert found.word_bonus / found.lm_weights[0] == pytest.approx(2, abs=0.2)
+    assert not any(found.blind_weights)
 
 
-@hypothesis.settings(max_examples=15, derandomize=True, deadline=None)
+def test_tuning_weights_each_model_with_and_without_video_apart():
+    found = tuning.tune(*problem(0, 500, lm_weights=(5, 1), blind_weights=(-4, 2)))
+    assert found.lm_weights == pytest.approx([5, 1], abs=0.7)
+    assert found.blind_weights == pytest.approx([-4, 2], abs=0.7)
+
+
+def test_tuning_never_rewards_unlikely_text():
+    found = tuning.tune(*problem(0, 100, lm_weights=(2, 3), blind_weights=(-4, 0)))
+    assert found.lm_weights[0] + found.blind_weights[0] == pytest.approx(0, abs=1e-9)
+
+
+@hypothesis.settings(max_examples=8, derandomize=True, deadline=None)
 @hypothesis.given(st.integers(0, 99), st.floats(1e-4, 1e4), st.floats(-1e3, 1e3))
 def test_the_scale_of_first_pass_scores_changes_no_choice(seed, scale, shift):
     lists, errors = problem(seed)
     scaled = [e._replace(first_pass=scale * (e.first_pass + shift)) for e in lists]
-    plain, other = rescoring.tune(lists, errors), rescoring.tune(scaled, errors)
-    assert [plain.choose(e) for e in lists] == [other.choose(e) for e in scaled]
+    for find in (lambda each: tuning.tune(each, errors), rescoring.default_weights):
+        plain, other = find(lists), find(scaled)
+        assert [plain.choose(e) for e in lists] == [other.choose(e) for e in scaled]
 
 
 def test_tuning_keeps_a_rare_word_from_outvoting_the_first_pass():
-    def evidence(first_pass, words):
-        return rescoring.Evidence(np.array(first_pass), np.array(words)[:, None], np.ones(2))
+    def evidence(first_pass, last_words):
+        readings = (Reading.of([[Word(-1, 9), Word(last, 5)] for last in last_words]),)
+        return Evidence(np.array(first_pass), np.ones(2), readings, readings)
 
     misheard, rare = evidence([0.0, -4], [-9.0, -1]), evidence([0.0, -12], [-40.0, -3])
-    found = rescoring.tune([misheard, rare], [np.array([1, 0]), np.array([0, 1])])
+    found = tuning.tune([misheard, rare], [np.array([1, 0]), np.array([0, 1])])
     assert (found.choose(misheard), found.choose(rare)) == (1, 0)
-
-
-def test_the_floor_applies_to_whole_words():
-    scores = [
-        Score("", 0, ["a", "b", "##c", "[EOS]"], [-1, -6, -6, -2], 2),
-        Score("", 0, ["[EOS]"], [-3], 0),
-    ]
-    known = rescoring.Evidence.of(Utterance("u", [("a bc", 0), ("", -1)]), scores)
-    assert known.log_prob(None).tolist() == [-15, -3]
-    assert known.log_prob(-10).tolist() == [-13, -3]
 
 
 def test_a_model_that_cannot_help_gets_no_weight():
     lists, _ = problem(0)
-    assert rescoring.tune(lists, [np.arange(8)] * len(lists)) == rescoring.Weights(0, 0)
+    assert tuning.tune(lists, [np.arange(8)] * len(lists)) == Weights((0,))
+
+
+def test_the_floor_applies_to_each_word_and_to_each_16_bytes_of_a_longer_run():
+    found = Reading.of([[Word(-1, 1), Word(-12, 2), Word(-2, 0)], [Word(-3, 0)], [Word(-36, 48)]])
+    assert found.log_prob(None).tolist() == [-15, -3, -36]
+    assert found.log_prob(-10).tolist() == [-13, -3, -30]
+
+
+KNOWN_WORDS = st.builds(Word, st.floats(-13, 0), st.integers(1, 30), st.just(False))
+FLOORS = st.none() | st.floats(-20, -1)
+
+
+@hypothesis.settings(max_examples=60, derandomize=True, deadline=None)
+@hypothesis.given(st.lists(KNOWN_WORDS, min_size=1, max_size=12), st.integers(1, 90), FLOORS)
+def test_what_a_model_cannot_read_never_beats_what_it_can(sentence, size, floor):
+    unknown, spelled_out = Word(-0.1, size, unknown=True), Word(-15 * max(size / 16, 1), size)
+    for rival in ([unknown], [spelled_out], [*sentence[:-1], unknown]):
+        right, wrong = Reading.of([sentence, rival]).log_prob(floor)
+        assert right > wrong
