@@ -4,14 +4,14 @@ import collections
 import contextlib
 import fractions
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from grounded_lm.errors import MediaError
-from grounded_lm.video import timeline
+from grounded_lm.video import sampling, timeline
 from grounded_lm.video.sampling import SECOND, TOLERANCE
 
 _THREADED_PIXELS = 1280 * 720  # Smaller frames decode faster than any encoder takes them.
@@ -27,16 +27,16 @@ class Video:
         self._pixel_shape = fractions.Fraction(1)
 
     def images(
-        self, moments: Sequence[int], side: int, interpolation: str, side_is_height: bool = False
+        self, moments: Sequence[int], scaled: Callable[[int, int], int], interpolation: str
     ) -> Iterator[np.ndarray]:
-        """Upright RGB [H, W, 3] at rising `moments`, with the shorter side scaled to `side`."""
+        """Upright RGB [H, W, 3] at rising `moments`, where `scaled(side, shorter)` sizes it."""
         times = (np.array(moments, float) + TOLERANCE) / SECOND
         done = 0
         for method in (self._sparse, self._dense) if self.timeline.exact else (self._dense,):
             if done < len(times):
                 for frame in method(times[done:]):
                     done += 1
-                    yield self._upright(frame, side, interpolation, side_is_height)
+                    yield self._upright(frame, scaled, interpolation)
 
     def _decode(self, needed: np.ndarray, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
         """Decodes the `needed` packets. A frame's `pts` becomes the number of its packet."""
@@ -109,7 +109,7 @@ class Video:
         yield from [held] * len(queue)
 
     def _upright(
-        self, frame: av.VideoFrame, side: int, interpolation: str, side_is_height: bool
+        self, frame: av.VideoFrame, scaled: Callable[[int, int], int], interpolation: str
     ) -> np.ndarray:
         width, height = round(frame.width * self._pixel_shape), frame.height
         timeline.require_size(self.path, width, height)
@@ -117,12 +117,11 @@ class Video:
         matrix = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
         turned = abs(b) > abs(a)
-        reference = (width if turned else height) if side_is_height else min(width, height)
         try:
             image = self._scaler.reformat(
                 frame,
-                max(width * side // reference, 1),
-                max(height * side // reference, 1),
+                scaled(width, min(width, height)),
+                scaled(height, min(width, height)),
                 "rgb24",
                 interpolation=interpolation.upper(),
                 threads=1,
@@ -146,5 +145,6 @@ def thumbnails(
     end = video.timeline.length if end is None else min(end, video.timeline.length)
     if not 0 <= start <= end:
         raise MediaError(path, f"has no segment from {start:g} s to {end:g} s")
-    moments = [round((start + (end - start) * (i + 0.5) / count) * SECOND) for i in range(count)]
-    return [np.ascontiguousarray(i) for i in video.images(moments, height, "bicubic", True)]
+    moments = sampling.middles(start, end, count)
+    images = video.images(moments, lambda side, shorter: side * height // shorter, "bicubic")
+    return [np.ascontiguousarray(image) for image in images]

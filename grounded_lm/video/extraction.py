@@ -1,17 +1,21 @@
 """Videos to features: decoding overlaps encoding, and a batch may span several videos."""
 
 import collections
-import concurrent.futures
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from grounded_lm.errors import MediaError
-from grounded_lm.video import decode, sampling
-from grounded_lm.video.encoders import Encoder
-from grounded_lm.video.sampling import Span
+from grounded_lm.video import blank, decode, sampling
+from grounded_lm.video.preprocessing import Preprocessing
+from grounded_lm.video.sampling import Segment, Span
+
+if TYPE_CHECKING:
+    from grounded_lm.video.encoders import Encoder
 
 _BATCHES_AHEAD = 4
 
@@ -24,6 +28,7 @@ class Request:
     spans: Sequence[Span]
     rate: float
     until: float = math.inf  # No second after this is looked at.
+    max_frames: int = 0  # For each span. 0 keeps them all.
     length: float | None = None
     cut: bool = False
     features: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)  # By moment.
@@ -31,17 +36,21 @@ class Request:
     encoded: int = 0
     error: MediaError | None = None
 
-    def _moments(self, span: Span) -> list[int]:
-        return sampling.moments(self.path, span, self.rate, self.length or 0.0, self.cut)
+    def moments(self, span: Span) -> list[int]:
+        return sampling.moments(
+            self.path, span, self.rate, self.length or 0.0, self.cut, self.max_frames
+        )
 
-    def missing(self) -> list[int]:
-        wanted: set[int] = set()
+    def wanted(self) -> Iterator[int]:
+        """The moments of every span, with repeats where spans overlap."""
         for span in self.spans:
             try:
-                wanted.update(self._moments(span))
+                yield from self.moments(span)
             except MediaError:
                 continue  # `segment` raises it again, for this span alone.
-        return sorted(wanted - self.features.keys())
+
+    def missing(self) -> list[int]:
+        return sorted(set(self.wanted()) - self.features.keys())
 
     def is_complete(self) -> bool:
         return self.length is not None and not self.missing()
@@ -50,18 +59,21 @@ class Request:
         """The moments of one of the spans, and their float16 features [F, D]."""
         if self.error and self.length is None:
             raise self.error
-        moments = self._moments(span)
+        moments = self.moments(span)
         if self.error and not all(moment in self.features for moment in moments):
             raise self.error
         return moments, np.stack([self.features[moment] for moment in moments])
 
 
-# A frame to encode. One without an image marks the end of its request.
-_Item = tuple[Request, int, np.ndarray | None]
+class _Frame(NamedTuple):
+    """A frame on its way to the encoder. One without an image marks the end of its request."""
+
+    request: Request
+    moment: int = 0
+    image: np.ndarray | None = None
 
 
-def _decode(encoder: Encoder, requests: Iterable[Request]) -> Iterator[_Item]:
-    recipe = encoder.preprocessing
+def _decode(recipe: Preprocessing, requests: Iterable[Request]) -> Iterator[_Frame]:
     for request in requests:
         try:
             if not request.error and not request.is_complete():
@@ -69,20 +81,20 @@ def _decode(encoder: Encoder, requests: Iterable[Request]) -> Iterator[_Item]:
                 request.length, request.cut = video.timeline.length, video.timeline.cut
                 moments = request.missing()
                 request.to_encode = len(moments)
-                images = video.images(moments, recipe.resize, recipe.interpolation)
+                images = video.images(moments, recipe.scaled, recipe.interpolation)
                 for moment, image in zip(moments, images, strict=True):
-                    yield request, moment, recipe.crop(image)
+                    yield _Frame(request, moment, recipe.crop(image))
         except MediaError as error:
             request.error = error
-        yield request, 0, None
+        yield _Frame(request)
 
 
-def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
-    batch: list[_Item] = []
+def _batches(frames: Iterable[_Frame], size: int) -> Iterator[list[_Frame]]:
+    batch: list[_Frame] = []
     images = 0
-    for item in items:
-        batch.append(item)
-        images += item[2] is not None
+    for frame in frames:
+        batch.append(frame)
+        images += frame.image is not None
         # A run of finished requests must not pile up behind a batch that never fills.
         if images in (0, size) or len(batch) >= 4 * size:
             yield batch
@@ -90,28 +102,61 @@ def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
     yield batch
 
 
+def _encode(encoder: "Encoder", batch: list[_Frame]) -> np.ndarray:
+    images = np.array([frame.image for frame in batch if frame.image is not None])
+    return encoder.encode(images).astype(np.float16)
+
+
+def _store(batch: list[_Frame], features: np.ndarray) -> Iterator[_Frame]:
+    vectors = iter(features)
+    for frame in batch:
+        if frame.image is not None:
+            frame.request.features[frame.moment] = next(vectors)
+            frame.request.encoded += 1
+        yield frame
+
+
+def _encoded_frames(encoder: "Encoder", requests: Iterable[Request]) -> Iterator[_Frame]:
+    """Yields each frame once its request has its features. Few images are held at a time."""
+    pending: collections.deque[tuple[list[_Frame], Future[np.ndarray]]] = collections.deque()
+    with ThreadPoolExecutor(1) as pool:
+        for batch in _batches(_decode(encoder.preprocessing, requests), encoder.batch_size):
+            pending.append((batch, pool.submit(_encode, encoder, batch)))
+            while pending and (len(pending) > _BATCHES_AHEAD or pending[0][1].done()):
+                oldest, features = pending.popleft()
+                yield from _store(oldest, features.result())
+        for batch, features in pending:
+            yield from _store(batch, features.result())
+
+
 def extract(
-    encoder: Encoder,
+    encoder: "Encoder",
     requests: Iterable[Request],
     on_frame: Callable[[Request], None] = lambda request: None,
 ) -> Iterator[Request]:
-    """Yields each request, in order, as soon as it is done. Few images are held at a time."""
+    """Yields each request, in order, as soon as it is done."""
+    for frame in _encoded_frames(encoder, requests):
+        if frame.image is None:
+            yield frame.request
+        else:
+            on_frame(frame.request)
 
-    def encode(batch: list[_Item]) -> list[Request]:
-        images = [image for _, _, image in batch if image is not None]
-        vectors = iter(encoder.encode(np.stack(images)).astype(np.float16) if images else ())
-        for request, moment, image in batch:
-            if image is not None:
-                request.features[moment] = next(vectors)
-                request.encoded += 1
-                on_frame(request)
-        return [request for request, _, image in batch if image is None]
 
-    pending: collections.deque[concurrent.futures.Future[list[Request]]] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        for batch in _batches(_decode(encoder, requests), encoder.batch_size):
-            pending.append(pool.submit(encode, batch))
-            while pending and (len(pending) > _BATCHES_AHEAD or pending[0].done()):
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+def segments(encoder: "Encoder", request: Request) -> Iterator[Segment]:
+    """Yields each span of one request as soon as it is done, and forgets what no other needs."""
+    waiting = collections.deque(request.spans)
+    blanks: set[int] = set()
+    uses: collections.Counter[int] = collections.Counter()
+    for frame in _encoded_frames(encoder, [request]):
+        if request.encoded == 1 and not uses:  # The video's length is known from here on.
+            uses.update(request.wanted())
+        finished = frame.image is None
+        if frame.image is not None and blank.is_blank(frame.image):
+            blanks.add(frame.moment)
+        while waiting and (finished or request.moments(waiting[0])[-1] <= frame.moment):
+            moments, features = request.segment(waiting.popleft())
+            yield Segment(features.astype(np.float32), moments, blanks.issuperset(moments))
+            uses.subtract(moments)
+            for moment in moments:
+                if not uses[moment]:
+                    del request.features[moment]

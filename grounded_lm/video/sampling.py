@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,28 @@ TOLERANCE = 1_000
 Span = tuple[float, float | None]  # Seconds. No end means the end of the video.
 
 
-def moments(path: str, span: Span, rate: float, length: float, cut: bool = False) -> list[int]:
+class Segment(NamedTuple):
+    """What a model sees of one span of a video."""
+
+    frames: np.ndarray  # [F, D] float32
+    moments: Sequence[int]  # When each frame is shown.
+    blank: bool = False  # Every frame is one colour all over.
+
+
+def middles(start: float, end: float, count: int) -> list[int]:
+    """The middle moments of `count` equal parts of the seconds from `start` to `end`."""
+    return [round((start + (end - start) * (i + 0.5) / count) * SECOND) for i in range(count)]
+
+
+def moments(
+    path: str, span: Span, rate: float, length: float, cut: bool = False, max_frames: int = 0
+) -> list[int]:
     """The multiples of 1/rate inside the span, or its midpoint if it holds none.
 
     All segments of a video share one grid, so overlapping ones share their frames. `length` is
     the video's, in seconds, and `cut` says that the file breaks off there.
+
+    With `max_frames`, there are as many moments or at most that many, evenly spread instead.
     """
     start, end = span[0], math.inf if span[1] is None else span[1]
     if not 0 <= start <= end:
@@ -32,13 +50,16 @@ def moments(path: str, span: Span, rate: float, length: float, cut: bool = False
     end = min(end, length)
     slack = TOLERANCE / SECOND
     steps = range(math.ceil((start - slack) * rate), math.ceil((end - 2 * slack) * rate))
-    if len(steps) > limits.MAX_FRAMES:
+    count = min(len(steps), max_frames) if max_frames else len(steps)
+    if count > limits.MAX_FRAMES:
         raise MediaError(
             path,
-            f"gives {len(steps):,} frames for one clip, over the limit of {limits.MAX_FRAMES:,}. "
+            f"gives {count:,} frames for one clip, over the limit of {limits.MAX_FRAMES:,}. "
             "Cut it into segments with a start and an end",
         )
-    return [round(step * SECOND / rate) for step in steps] or [round((start + end) / 2 * SECOND)]
+    if max_frames or not steps:
+        return middles(start, end, max(count, 1))
+    return [round(step * SECOND / rate) for step in steps]
 
 
 def frame_at(sampled: Sequence[int], seconds: float) -> int:
@@ -47,10 +68,10 @@ def frame_at(sampled: Sequence[int], seconds: float) -> int:
 
 
 def stored_segment(
-    address: str, values: np.ndarray, span: Span, rate: float
+    address: str, values: np.ndarray, span: Span, rate: float, max_frames: int = 0
 ) -> tuple[list[int], np.ndarray]:
     """The moments of a span and their float16 features. Row i of `values` starts at i/rate."""
-    sampled = moments(address, span, rate, len(values) / rate)
+    sampled = moments(address, span, rate, len(values) / rate, max_frames=max_frames)
     rows = [min(math.floor((m + 1) * rate / SECOND), len(values) - 1) for m in sampled]
     with np.errstate(over="ignore"):
         frames = values[rows].astype(np.float16)

@@ -13,7 +13,9 @@ pytestmark = needs_ffmpeg
 def ours(path, span=(0.0, None), rate=1):
     video = decode.Video(str(path))
     moments = sampling.moments(path, span, rate, video.timeline.length, video.timeline.cut)
-    return np.stack(list(video.images(moments, 64, "bicubic")))
+    return np.stack(
+        list(video.images(moments, lambda side, shorter: side * 64 // shorter, "bicubic"))
+    )
 
 
 def assert_same(actual, expected):

@@ -9,7 +9,10 @@ import tensorflow as tf
 from PIL import Image
 
 from grounded_lm.errors import UserError
-from grounded_lm.video import checkpoints, encoders, freezing, jpeg
+from grounded_lm.storage import pretrained
+from grounded_lm.video import encoders, preprocessing
+from grounded_lm.video.encoders import backbones, loading
+from grounded_lm.video.encoders import served_images as jpeg
 from grounded_lm.video.features import VideoReader
 from tests.video.footage import cosines, ffmpeg, needs_ffmpeg, set_display_matrix
 
@@ -74,8 +77,8 @@ def test_features_do_not_depend_on_the_other_frames_in_a_batch(preset):
 
 def test_a_second_process_would_start_from_the_cached_graph(preset, monkeypatch):
     expected = encoders.load(preset[0]).encode(IMAGES)
-    encoders._load_pretrained.cache_clear()
-    monkeypatch.setattr(freezing, "pretrained", None)
+    loading._build.cache_clear()
+    monkeypatch.setattr(backbones, "_network", None)
     np.testing.assert_array_equal(encoders.load(preset[0]).encode(IMAGES), expected)
 
 
@@ -91,21 +94,21 @@ def test_unknown_encoders_and_pickled_weights_are_refused(tmp_path):
         encoders.load("dino")
     (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(UserError, match="Pickled weights are not read"):
-        checkpoints.weights_hash(str(tmp_path))
+        pretrained.weights_hash(str(tmp_path))
 
 
 def test_preprocessing_is_read_from_timm_and_transformers_files(tmp_path):
     statistics = (0.4, 0.5, 0.6), (0.1, 0.2, 0.3)
     timm = {"input_size": [3, 224, 224], "crop_pct": 0.95, "interpolation": "bicubic"}
     timm |= dict(zip(("mean", "std"), statistics, strict=True))
-    found = checkpoints.read_preprocessing(str(tmp_path), {"pretrained_cfg": timm})
-    assert found == checkpoints.Preprocessing(224, 235, "bicubic", *statistics, True)
+    found = preprocessing.read(str(tmp_path), {"pretrained_cfg": timm})
+    assert found == preprocessing.Preprocessing(224, 235, "bicubic", *statistics, True)
     assert [found.corner(side) for side in (233, 235, 236)] == [round(4.5), round(5.5), 6]
     processor = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224}, "resample": 2}
     processor |= {"do_center_crop": True, "image_mean": statistics[0], "image_std": statistics[1]}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
-    found = checkpoints.read_preprocessing(str(tmp_path), {"model_type": "dinov2"})
-    assert found == checkpoints.Preprocessing(224, 256, "bilinear", *statistics)
+    found = preprocessing.read(str(tmp_path), {"model_type": "dinov2"})
+    assert found == preprocessing.Preprocessing(224, 256, "bilinear", *statistics)
 
 
 def as_jpeg(image, **options):
@@ -118,9 +121,14 @@ def test_a_bad_jpeg_costs_only_its_own_row():
     image = Image.fromarray(IMAGES[0])
     good = [as_jpeg(image), as_jpeg(image, progressive=True), as_jpeg(image.convert("L"))]
     bad = [b"", b"text", good[0][:30], good[0][:-200], b"\xff\xd8\xff\xd9"]
+    table = good[0].index(b"\xff\xc4") + 5  # The code counts of the first Huffman table.
+    bad += [
+        good[0][:table] + b"\xff" * 16 + good[0][table + 16 :],
+        good[0].replace(b"\xff\xc4", b"\xff\xc3"),
+    ]
     from_jpeg = encoders.load("pixels").from_jpeg
     result = from_jpeg(tf.constant([*good, *bad, as_jpeg(image.resize((400, 8)))]))
-    assert list(result["status"]) == [jpeg.OK] * 3 + [jpeg.NOT_JPEG] * 5 + [jpeg.TOO_LARGE]
+    assert list(result["status"]) == [jpeg.OK] * 3 + [jpeg.NOT_JPEG] * 7 + [jpeg.TOO_LARGE]
     np.testing.assert_array_equal(result["features"][:3], from_jpeg(tf.constant(good))["features"])
     assert not result["features"][3:].numpy().any()
     assert not from_jpeg.get_concrete_function().captured_inputs

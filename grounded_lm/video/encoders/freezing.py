@@ -8,52 +8,12 @@ import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 from tensorflow.python.grappler import tf_optimizer
 
-from grounded_lm.errors import UserError
-from grounded_lm.video import checkpoints
-from grounded_lm.video.checkpoints import Preprocessing
+from grounded_lm.video.encoders.encoder import normalise
+from grounded_lm.video.preprocessing import Preprocessing
 
 INPUT, OUTPUT = "images:0", "Identity:0"
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 Network = Callable[[tf.Tensor], tf.Tensor]
-
-
-def _flatten(maps: tf.Tensor) -> tf.Tensor:
-    """Maps [B, H, W, C] to vectors in the order that PyTorch's dense layers expect."""
-    return tf.reshape(tf.transpose(maps, [0, 3, 1, 2]), [-1, np.prod(maps.shape[1:])])
-
-
-def _pool(outputs: tf.Tensor) -> tf.Tensor:
-    """The mean of maps [B, H, W, C], or of tokens [B, N, C] the first beside the others' mean."""
-    if outputs.shape.rank == 3:
-        return tf.concat([outputs[:, 0], tf.reduce_mean(outputs[:, 1:], axis=1)], axis=-1)
-    return tf.reduce_mean(outputs, axis=[1, 2])
-
-
-def pretrained(folder: str, config: dict[str, Any], size: int) -> Network:
-    import keras_nlp
-
-    options = {"image_shape": (size, size, 3)} if "model_type" in config else {}
-    try:
-        backbone = keras_nlp.models.Backbone.from_preset(folder, **options)
-    except Exception as error:  # Each file format and converter raises its own kind.
-        cause = str(error).strip().split("\n")[0]
-        raise UserError(f"{folder} is not an image model that keras-nlp loads: {cause}") from error
-
-    head = _flatten if checkpoints.is_vgg(config) else _pool
-
-    def network(images: tf.Tensor) -> tf.Tensor:
-        named = isinstance(backbone.input, dict)
-        return head(backbone(dict.fromkeys(backbone.input, images) if named else images))
-
-    return network
-
-
-def thumbnail(images: tf.Tensor) -> tf.Tensor:
-    """The `pixels` encoder: the mean colour of each cell of an 8 by 8 grid."""
-    cell = images.shape[1] // 8
-    return tf.reshape(
-        tf.reduce_mean(tf.reshape(images, [-1, 8, cell, 8, cell, 3]), [2, 4]), [-1, 192]
-    )
 
 
 def _fold_constants(frozen: Any) -> tf.compat.v1.GraphDef:
@@ -136,8 +96,7 @@ def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
     """A graph from INPUT, uint8 [B, S, S, 3], to OUTPUT, float32 [B, D]."""
 
     def encode(images: tf.Tensor) -> tf.Tensor:
-        mean, std = (255 * np.array(values, np.float32) for values in (recipe.mean, recipe.std))
-        return network((tf.cast(images, tf.float32) - mean) * (1 / std))
+        return network(normalise(images, recipe))
 
     images = tf.TensorSpec([None, recipe.size, recipe.size, 3], tf.uint8, "images")
     traced = tf.function(encode, autograph=False).get_concrete_function(images)

@@ -1,0 +1,159 @@
+"""Vision transformers in Keras: SigLIP, SmolVLM2's SigLIP with its connector, and DINOv2.
+
+B is the batch, N the tokens of one picture and W their width. Tokens travel as one matrix
+[B * N, W], because only then does oneDNN fuse a product with its bias and activation.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from grounded_lm.video import architecture
+from grounded_lm.video.architecture import Architecture
+
+
+def _dense(inputs: int, outputs: int, dtype: Any, **options: Any) -> keras.layers.Dense:
+    """Starts from zeros, since drawing random weights would take longer than loading real ones."""
+    layer = keras.layers.Dense(outputs, kernel_initializer="zeros", dtype=dtype, **options)
+    layer.build((None, inputs))
+    return layer
+
+
+def _norm(sizes: Architecture, dtype: Any) -> keras.layers.LayerNormalization:
+    layer = keras.layers.LayerNormalization(epsilon=sizes.epsilon, dtype=dtype)
+    layer.build((None, sizes.width))
+    return layer
+
+
+def _squares(maps: tf.Tensor, side: int) -> tf.Tensor:
+    """Cuts maps [B, S, S, C] into squares, row by row: [B * (S / side)², side * side * C]."""
+    _, size, _, channels = maps.shape
+    rows = tf.reshape(maps, [-1, side, size // side, side * channels])
+    return tf.reshape(tf.transpose(rows, [0, 2, 1, 3]), [-1, side * side * channels])
+
+
+class Attention(keras.layers.Layer):
+    """Multi-head attention to the N tokens of each picture."""
+
+    def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.num_tokens = num_tokens
+        self.num_heads, self.head_width = sizes.num_heads, sizes.width // sizes.num_heads
+        self.query = _dense(sizes.width, sizes.width, self.dtype)
+        self.key = _dense(sizes.width, sizes.width, self.dtype)
+        self.value = _dense(sizes.width, sizes.width, self.dtype)
+        self.merge = _dense(sizes.width, sizes.width, self.dtype)
+        self.built = True
+
+    def _heads(self, tokens: tf.Tensor, count: int) -> tf.Tensor:
+        split = tf.reshape(tokens, [-1, count, self.num_heads, self.head_width])
+        return tf.transpose(split, [0, 2, 1, 3])
+
+    def call(self, tokens: tf.Tensor, probes: tf.Tensor | None = None) -> tf.Tensor:
+        """Tokens [B * N, W] read each other, or else probes [B, W] read them."""
+        readers, count = (tokens, self.num_tokens) if probes is None else (probes, 1)
+        queries = self._heads(self.query(readers) * self.head_width**-0.5, count)
+        keys = self._heads(self.key(tokens), self.num_tokens)
+        values = self._heads(self.value(tokens), self.num_tokens)
+        weights = tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True))
+        attended = tf.transpose(weights @ values, [0, 2, 1, 3])
+        return self.merge(tf.reshape(attended, [-1, tokens.shape[-1]]))
+
+
+class Block(keras.layers.Layer):
+    """A transformer block that normalises before attention and before its MLP."""
+
+    def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.tanh_gelu = sizes.family != architecture.DINOV2
+        self.attention_norm = _norm(sizes, self.dtype)
+        self.attention = Attention(sizes, num_tokens, dtype=self.dtype)
+        self.mlp_norm = _norm(sizes, self.dtype)
+        self.expand = _dense(sizes.width, sizes.mlp_width, self.dtype)
+        self.contract = _dense(sizes.mlp_width, sizes.width, self.dtype)
+        self.built = True
+
+    def add_mlp(self, tokens: tf.Tensor) -> tf.Tensor:
+        hidden = tf.nn.gelu(self.expand(self.mlp_norm(tokens)), approximate=self.tanh_gelu)
+        return tokens + self.contract(hidden)
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.add_mlp(tokens + self.attention(self.attention_norm(tokens)))
+
+
+class Tower(keras.layers.Layer):
+    """Maps normalised images [B, S, S, 3] to features [B, D]. A family adds its `pool`."""
+
+    class_tokens = 0
+
+    def __init__(self, sizes: Architecture, **options: Any) -> None:
+        super().__init__(**options)
+        self.sizes = sizes
+        self.num_tokens = self.class_tokens + sizes.grid**2
+        self.patches = _dense(3 * sizes.patch_size**2, sizes.width, self.dtype)
+        # A class token has no patch, so its row here holds both itself and its position.
+        self.positions = self.add_weight((self.num_tokens, sizes.width), "zeros")
+        self.blocks = [
+            Block(sizes, self.num_tokens, dtype=self.dtype) for _ in range(sizes.num_layers)
+        ]
+        self.final_norm = _norm(sizes, self.dtype)
+        self.built = True
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        sizes = self.sizes
+        covered = sizes.grid * sizes.patch_size  # A remainder at the edges belongs to no patch.
+        patches = self.patches(_squares(images[:, :covered, :covered], sizes.patch_size))
+        patches = tf.reshape(patches, [-1, sizes.grid**2, sizes.width])
+        tokens = tf.pad(patches, [[0, 0], [self.class_tokens, 0], [0, 0]]) + self.positions
+        tokens = tf.reshape(tokens, [-1, sizes.width])
+        for block in self.blocks:
+            tokens = block(tokens)
+        return tf.cast(self.pool(self.final_norm(tokens)), tf.float32)
+
+    def pool(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Maps tokens [B * N, W] to features [B, D]."""
+        raise NotImplementedError
+
+
+class SmolVlmTower(Tower):
+    """Ends in the connector. The features are the decoder's visual tokens, one after another."""
+
+    def __init__(self, sizes: Architecture, **options: Any) -> None:
+        super().__init__(sizes, **options)
+        joined_width = sizes.width * sizes.shuffle**2
+        self.connector = _dense(joined_width, sizes.text_width, self.dtype, use_bias=False)
+
+    def pool(self, tokens: tf.Tensor) -> tf.Tensor:
+        sizes = self.sizes
+        maps = tf.reshape(tokens, [-1, sizes.grid, sizes.grid, sizes.width])
+        visual_tokens = self.connector(_squares(maps, sizes.shuffle))  # The pixel shuffle.
+        return tf.reshape(visual_tokens, [-1, sizes.feature_width])
+
+
+class SiglipTower(Tower):
+    """Ends in attention from a learned probe, which gives the vector trained against text."""
+
+    def __init__(self, sizes: Architecture, **options: Any) -> None:
+        super().__init__(sizes, **options)
+        self.probe = self.add_weight((1, sizes.width), "zeros")
+        self.head = Block(sizes, self.num_tokens, dtype=self.dtype)
+
+    def pool(self, tokens: tf.Tensor) -> tf.Tensor:
+        probes = tf.tile(self.probe, [tf.shape(tokens)[0] // self.num_tokens, 1])
+        return self.head.add_mlp(self.head.attention(tokens, probes))
+
+
+def pool_tokens(tokens: tf.Tensor, registers: int = 0) -> tf.Tensor:
+    """Maps tokens [B, N, W] to the class token beside the mean of the patches, [B, 2W]."""
+    return tf.concat([tokens[:, 0], tf.reduce_mean(tokens[:, 1 + registers :], axis=1)], axis=-1)
+
+
+class Dinov2Tower(Tower):
+    """DINOv2 scales each branch of a block by a vector, which is folded into its last layer."""
+
+    class_tokens = 1
+
+    def pool(self, tokens: tf.Tensor) -> tf.Tensor:
+        tokens = tf.cast(tokens, tf.float32)
+        return pool_tokens(tf.reshape(tokens, [-1, self.num_tokens, self.sizes.width]))
