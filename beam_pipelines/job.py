@@ -181,8 +181,7 @@ def _inside(folder: str, corpus: str) -> str:
 
 
 def _open_dataset(path: str) -> Dataset:
-    with files.local_folder(path, [INFO_FILE]) as local:
-        return dataclasses.replace(Dataset.open(local), path=path)
+    return Dataset.open(path)
 
 
 def run(

@@ -80,4 +80,4 @@ def publish(settings: Settings, staged: str) -> None:
         files.delete(f"{settings.out}/{name}")
     _mark(settings)
     for name in dataset_files(staged):
-        files.move(f"{staged}/{name}", f"{settings.out}/{name}")
+        files.write_bytes(f"{settings.out}/{name}", files.read_bytes(f"{staged}/{name}"))

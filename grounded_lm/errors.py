@@ -14,3 +14,11 @@ class MediaError(UserError):
 
     def __str__(self) -> str:
         return f"{self.args[0]} {self.reason}."
+
+
+class FileError(UserError):
+    """The operating system or a bucket refused to read or write a file."""
+
+    def __init__(self, message: str, is_lasting: bool = False) -> None:
+        super().__init__(message)
+        self.is_lasting = is_lasting  # The file is missing or forbidden: trying again is no use.

@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import grounded_lm
+from grounded_lm import interrupts
 
 COMMANDS = {
     "demo": ("grounded_lm.commands.demo", "Run everything once on synthetic clips."),
@@ -15,6 +16,7 @@ COMMANDS = {
     "score": ("grounded_lm.commands.score", "Score sentences against a video."),
     "score-dataset": ("beam_pipelines.score_dataset", "Score a whole dataset with an export."),
     "rescore": ("grounded_lm.commands.rescore", "Rescore a recogniser's n-best lists."),
+    "transcribe": ("grounded_lm.commands.transcribe", "Write subtitles for the speech in videos."),
     "caption": ("grounded_lm.commands.caption", "Describe videos."),
     "combine": ("grounded_lm.commands.combine", "Mix models: late fusion and ensembles."),
     "metrics": ("grounded_lm.commands.metrics", "Compare captions with references."),
@@ -29,6 +31,7 @@ def usage() -> str:
     return "\n".join(["usage: grounded-lm COMMAND [FLAGS]", "", *rows, "", footer])
 
 
+@interrupts.exiting_at_once()
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help", "help"):

@@ -1,4 +1,4 @@
-"""A prepared dataset on disk."""
+"""A prepared dataset on disk. A reader keeps the version that it opened."""
 
 import collections
 import contextlib
@@ -6,20 +6,23 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import IO, Any
 
 import tensorflow as tf
-from tensorflow.python.util import deprecation
 
-from grounded_lm.data import records
-from grounded_lm.errors import UserError
+from grounded_lm.data import records, sources
+from grounded_lm.data.sources import Source
+from grounded_lm.errors import FileError, UserError
 from grounded_lm.storage import files
 from grounded_lm.text.word_pieces import WordPieces
 from grounded_lm.video.spec import FeatureSpec
 
 SPLITS = ("train", "validation", "test")
 INFO_FILE = "dataset.json"
+SOURCES_FILE = "sources.jsonl"
+PROBLEMS_FILE = "problems.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Split:
     texts: int = 0
     pieces: int = 0
     frames: int = 0
+    shard_bytes: Sequence[int] = ()  # The size of each shard. Version 1 has none.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,28 +43,124 @@ class Dataset:
     features: FeatureSpec | None  # None for plain text.
     hash: str  # Of the records' content, whatever their order.
     problems: int = 0
+    # The folder with the tokenizer, SOURCES_FILE and PROBLEMS_FILE. Version 1 has none.
+    details: str = ""
 
     @classmethod
     def open(cls, path: str) -> "Dataset":
-        if not files.exists(path):
-            raise UserError(f"{path} does not exist. Make a dataset with grounded-lm prepare.")
-        if not files.exists(os.path.join(path, INFO_FILE)):
+        """Checks that every shard is there. `prepare` spares them while the result is in use."""
+        path = os.fspath(path)
+        info_file = os.path.join(path, INFO_FILE)
+        if not files.is_file(info_file):
+            if not files.exists(path):
+                raise UserError(f"{path} does not exist. Make a dataset with grounded-lm prepare.")
             raise UserError(
                 f"{path} has no {INFO_FILE}, so it is not a finished dataset. "
                 "Run grounded-lm prepare to its end."
             )
-        info = files.read_versioned(os.path.join(path, INFO_FILE))
-        splits = {name: Split(**split) for name, split in info["splits"].items()}
-        features = FeatureSpec(**info["features"]) if info["features"] else None
-        return cls(path, splits, features, info["hash"], info["problems"])
+        files.require_utf8(path)
+        with contextlib.ExitStack() as stack:
+            dataset = cls.parse(path, stack.enter_context(files.open_held(info_file)))
+            try:
+                dataset._require_whole()
+            except UserError:
+                if not dataset._was_replaced():
+                    raise
+                return cls.open(path)
+            weakref.finalize(dataset, stack.pop_all().close)
+        return dataset
+
+    @classmethod
+    def parse(cls, path: str, stream: IO[bytes]) -> "Dataset":
+        """Reads the INFO_FILE of the dataset at `path`, and no other file."""
+        name = os.path.join(path, INFO_FILE)
+        text = "\n".join(files.decode_lines(stream, name))
+        info, _ = files.split_version(files.parse_json(text, name), name)
+        try:
+            splits = {split: Split(**info["splits"][split]) for split in SPLITS}
+            features = FeatureSpec(**info["features"]) if info["features"] else None
+            return cls(
+                path, splits, features, info["hash"], info["problems"], info.get("details", "")
+            )
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{name} is damaged ({error}). Prepare the dataset again.") from error
 
     def info(self) -> dict[str, Any]:
-        """The content of INFO_FILE, which is written last to mark the dataset complete."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name != "path"}
+        """The content of INFO_FILE. Replacing that file is what publishes a version."""
+        content = dataclasses.asdict(self)
+        del content["path"]
+        return content
+
+    def _was_replaced(self) -> bool:
+        try:
+            with files.open_bytes(os.path.join(self.path, INFO_FILE)) as stream:
+                return self.parse(self.path, stream) != self
+        except UserError:
+            return False
+
+    def _lost(self, path: str) -> UserError:
+        if self._was_replaced():
+            return UserError(
+                f"{self.path} was prepared again while this command was reading it, and the "
+                "version that it opened is gone. Run the command again."
+            )
+        return UserError(f"{path} is corrupt or missing. Restore it, or prepare the dataset again.")
+
+    def _require_whole(self) -> None:
+        with files.listing_once():
+            for split in SPLITS:
+                paths = self.shards(split)
+                for path in paths:
+                    if not files.is_file(path):
+                        raise self._lost(path)
+                sizes = [files.stamp(path).size for path in paths]
+                listed = self.splits[split].shard_bytes
+                for path, size, expected in zip(paths, sizes, listed, strict=False):
+                    if size != expected:
+                        raise self._lost(path)
+                # Counting takes a call for each record, which is too slow in a bucket.
+                if not listed and (0 in sizes or not files.is_remote(self.path)):
+                    self._require_all_records(split, sizes)
+        if not self.details:
+            _ = self.tokenizer  # Its files' names do not tell one version from the next.
+
+    def _require_all_records(self, split: str, sizes: Sequence[int]) -> None:
+        counts = {}
+        for path, size in zip(self.shards(split), sizes, strict=True):
+            count = records.count(path, size)
+            if count is None:
+                raise self._lost(path)
+            counts[path] = count
+        if sum(counts.values()) != self.splits[split].clips:
+            if 0 in sizes:
+                raise self._lost(self.shards(split)[sizes.index(0)])
+            raise self._miscounted(split, sum(counts.values()))
+
+    def _miscounted(self, split: str, count: int) -> UserError:
+        return UserError(
+            f"the {split} shards in {self.path} hold {count:,} records, but {INFO_FILE} lists "
+            f"{self.splits[split].clips:,}. Restore them, or prepare the dataset again."
+        )
+
+    def detail(self, name: str = "") -> str:
+        """The path of a file in this version's folder of details."""
+        return os.path.join(self.path, self.details, name)
+
+    @contextlib.contextmanager
+    def _reading(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
+            raise self._lost(path) from error
+        except FileError as error:
+            if self._was_replaced():
+                raise self._lost(path) from error
+            raise
 
     @functools.cached_property
     def tokenizer(self) -> WordPieces:
-        return WordPieces.load(self.path)
+        with self._reading(self.detail()):
+            return WordPieces.load(self.detail())
 
     @property
     def width(self) -> int:
@@ -74,27 +174,68 @@ class Dataset:
     def require(self, split: str) -> None:
         if not self.shards(split) or not self.splits[split].texts:
             filled = ", ".join(name for name in SPLITS if self.splits[name].texts)
-            raise UserError(f"{self.path} has no texts in its {split} split, only in: {filled}.")
+            raise UserError(
+                f"{self.path} has no texts in its {split} split, only in: {filled}. Prepare it "
+                "with more videos (three fill every split), or give the rows a split column."
+            )
+
+    def read_shard(self, path: str) -> Iterator[records.Clip]:
+        with self._reading(path):
+            yield from records.read(path, self.width)
 
     def clips(self, split: str) -> Iterator[records.Clip]:
         """Streams a split in its stored order."""
         count = 0
         for shard in self.shards(split):
-            try:
-                with deprecation.silence():  # Its replacement, tf.data, is slower from Python.
-                    stored = tf.compat.v1.io.tf_record_iterator(shard)
-                for record in stored:
-                    count += 1
-                    yield records.deserialize(record, self.width)
-            except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
-                raise UserError(
-                    f"{shard} is corrupt or missing. Restore it, or prepare the dataset again."
-                ) from error
+            for clip in self.read_shard(shard):
+                count += 1
+                yield clip
         if count != self.splits[split].clips:
-            raise UserError(
-                f"the {split} shards in {self.path} hold {count:,} records, but {INFO_FILE} lists "
-                f"{self.splits[split].clips:,}. Restore them, or prepare the dataset again."
-            )
+            raise self._miscounted(split, count)
+
+    @functools.cached_property
+    def catalogue(self) -> list[Source]:
+        """Every source that the dataset has, or once had."""
+        if self.details:
+            with self._reading(self.detail(SOURCES_FILE)):
+                return sources.read(self.detail(SOURCES_FILE))
+        clips = ((split, clip) for split in SPLITS for clip in self.clips(split))
+        found = sources.from_records(clips)
+        for source in found:
+            if "train" in source.splits:
+                source.trained_in = [self.hash]
+        return found
+
+    def sources(self, split: str) -> set[str]:
+        """The `source_id`s of a split's videos. Lines of plain text need not be among them."""
+        return {source.id for source in self.catalogue if split in source.splits}
+
+    def fingerprints(self, dataset_hash: str = "") -> set[str]:
+        """The keys of the training videos, which any dataset can look for with `among`.
+
+        With a hash, they are those of that version, if it is this one or was of format 1.
+        """
+        keys: set[str] = set()
+        for source in self.catalogue:
+            trains = dataset_hash in ("", self.hash) and "train" in source.splits
+            if trains or dataset_hash in source.trained_in:
+                keys.update(source.keys)
+        return keys
+
+    def among(self, fingerprints: Collection[str], hashes: Collection[str] = ()) -> set[str]:
+        """The sources that a run has trained on, by its datasets' fingerprints and hashes."""
+        keys = set(fingerprints)
+        for dataset_hash in hashes:
+            keys |= self.fingerprints(dataset_hash)
+        return sources.having(self.catalogue, keys)
+
+    def shared_sources(self, split: str, other: str = "train") -> set[str]:
+        """The videos of `split` that this dataset also has in `other`."""
+        keys: set[str] = set()
+        for source in self.catalogue:
+            if other in source.splits:
+                keys.update(source.keys)
+        return sources.having(self.catalogue, keys) & self.sources(split)
 
 
 @contextlib.contextmanager

@@ -2,11 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util import deprecation
+
+from grounded_lm.storage import files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +74,29 @@ def deserialize(record: bytes, width: int) -> Clip:
         start=start,
         end=end[0] if end else None,
     )
+
+
+def read(shard: str, width: int) -> Iterator[Clip]:
+    with files.local_file(shard) as local:
+        with deprecation.silence():  # Its replacement, tf.data, is slower from Python.
+            stored = tf.compat.v1.io.tf_record_iterator(local)
+        for record in stored:
+            yield deserialize(record, width)
+
+
+def count(shard: str, size: int) -> int | None:
+    """The records in a shard of `size` bytes, or None if it ends in the middle of one.
+
+    TensorFlow's reader would read every frame. This steps from each length to the next.
+    """
+    position = found = 0
+    with files.open_bytes(shard) as stream:
+        while position < size:
+            stream.seek(position)
+            length = int.from_bytes(stream.read(8), "little")
+            position += 8 + 4 + length + 4  # A checksum follows the length, and the content.
+            found += 1
+    return found if position == size else None
 
 
 class ClipTensors(NamedTuple):

@@ -1,0 +1,137 @@
+"""Source videos, known by their content, so that a copy or a moved file is recognised.
+
+A source has keys. Two sources that share any key are the same footage:
+  file:    a sample of a video file's bytes, or a feature array's values
+  frames:  the features of all its clips, which another container for the same video keeps
+  name:    a `source_id` that the annotations give, or the name of a video that is absent
+  text:    a line of plain text
+"""
+
+import collections
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from grounded_lm.data.records import Clip
+from grounded_lm.errors import UserError
+from grounded_lm.formats.suffixes import VIDEO_SUFFIXES
+from grounded_lm.storage import files
+
+_SAMPLES = 8
+_SAMPLE_BYTES = 1 << 18
+
+
+@dataclasses.dataclass(slots=True)
+class Source:
+    """A line of a dataset's list of sources."""
+
+    id: str  # The `source_id` of its records.
+    name: str  # What the annotations last called it.
+    keys: Sequence[str]
+    splits: Sequence[str]  # Those that hold its clips. A source that has left has none.
+    home: str = ""  # The split for its rows that name none.
+    # The seconds from which it is validation and then test data, if it is divided by time.
+    cuts: Sequence[float] = ()
+    trained_in: Sequence[str] = ()  # The hashes of version-1 datasets that had it for training.
+
+
+def _key(kind: str, content: bytes) -> str:
+    return f"{kind}:{hashlib.blake2b(content, digest_size=10).hexdigest()}"
+
+
+def name_key(name: str) -> str:
+    return _key("name", name.encode(errors="replace"))
+
+
+def text_key(text: str) -> str:
+    return _key("text", text.encode(errors="replace"))
+
+
+def file_key(path: str, size: int) -> str:
+    """Reads a file of up to 2 MB whole, and that much of a larger one, evenly spread."""
+    content = [f"{size} ".encode()]
+    with files.open_bytes(path) as stream, files.explained(path, "read"):
+        if size <= _SAMPLES * _SAMPLE_BYTES:
+            content.append(stream.read())
+        else:
+            for sample in range(_SAMPLES):
+                stream.seek(sample * (size - _SAMPLE_BYTES) // (_SAMPLES - 1))
+                content.append(stream.read(_SAMPLE_BYTES))
+    return _key("file", b"".join(content))
+
+
+def array_key(values: np.ndarray) -> str:
+    """Takes features [F, D], and gives one key whatever file and precision they came in."""
+    step = max(len(values) // 256, 1)
+    with np.errstate(over="ignore"):
+        sample = np.asarray(values[::step], "<f2")
+    return _key("file", f"{values.shape} ".encode() + sample.tobytes())
+
+
+def frames_digest(frames: np.ndarray) -> int:
+    """Of one clip. A source's digests are added up, so that their order does not matter."""
+    content = frames.astype("<f2", copy=False).tobytes()
+    return int.from_bytes(hashlib.blake2b(content, digest_size=10).digest())
+
+
+def frames_key(digests: int) -> str:
+    return _key("frames", str(digests).encode())
+
+
+def is_file_name(name: str, video: str) -> bool:
+    """Whether a source's name only repeats its file's, so that it says nothing of the content."""
+    base = os.path.basename(video.rpartition("#")[2])
+    return bool(video) and os.path.basename(name) in (base, os.path.splitext(base)[0])
+
+
+def is_line(clip: Clip) -> bool:
+    """Whether a record is a line of plain text, which is its own source."""
+    return not len(clip.frames) and clip.source_id == clip.id and len(clip.texts) == 1
+
+
+def _local_file_keys(video: str) -> list[str]:
+    if files.is_remote(video) or not video.lower().endswith(VIDEO_SUFFIXES):
+        return []
+    try:
+        return [file_key(video, files.stamp(video).size)]
+    except UserError:  # It has moved since. Its frames still tell it apart.
+        return []
+
+
+def from_records(clips: Iterable[tuple[str, Clip]]) -> list[Source]:
+    """The sources of a dataset that does not list them, from each clip after its split."""
+    splits: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    keys: dict[str, set[str]] = collections.defaultdict(set)
+    digests: collections.Counter[tuple[str, str]] = collections.Counter()
+    for split, clip in clips:
+        name = clip.source_id
+        if is_line(clip):
+            continue
+        splits[name][split] = None
+        if len(clip.frames):
+            digests[name, clip.video] += frames_digest(clip.frames)
+        if not is_file_name(name, clip.video):
+            keys[name].add(name_key(name))
+    for (name, video), digest in digests.items():
+        keys[name].update([frames_key(digest), *_local_file_keys(video)])
+    sources = []
+    for name, found in splits.items():
+        sources.append(Source(name, name, sorted(keys[name]), list(found), next(iter(found))))
+    return sources
+
+
+def having(sources: Iterable[Source], keys: set[str]) -> set[str]:
+    """The ids of the sources that are in their dataset and have any of these keys."""
+    return {source.id for source in sources if source.splits and not keys.isdisjoint(source.keys)}
+
+
+def to_lines(sources: Iterable[Source]) -> Iterator[dict[str, object]]:
+    for source in sources:
+        yield {field: getattr(source, field) for field in Source.__slots__}
+
+
+def read(path: str) -> list[Source]:
+    return [Source(**line) for line in files.read_json_lines(path)]
