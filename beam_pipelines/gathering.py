@@ -14,12 +14,11 @@ import tensorflow as tf
 from beam_pipelines import plan, progress, splits, work
 from beam_pipelines.feature_cache import FeatureCache
 from beam_pipelines.work import Part, Sample
-from grounded_lm.data import records
+from grounded_lm.data import alignment, records
 from grounded_lm.errors import MediaError, UserError
 from grounded_lm.formats import feature_files
 from grounded_lm.formats.rows import Row
 from grounded_lm.storage import files
-from grounded_lm.text import word_pieces
 from grounded_lm.video import extraction, sampling
 from grounded_lm.video.encoders import Encoder
 
@@ -49,13 +48,10 @@ def _cut(rows: Sequence[Row], segment: _Segmenter) -> Iterator[_Outcome]:
 
 
 def _word_frames(row: Row, moments: Sequence[int]) -> list[list[int]]:
-    """Each normalised word gets the frame at the time of the written word that it comes from."""
-    frames: list[list[int]] = []
+    frames = []
     for text, times in zip(row.texts, row.word_times, strict=True):
-        frames.append([])
-        if times and moments:
-            counts = word_pieces.split_words(tf.constant(text.split())).row_lengths().numpy()
-            frames[-1] = np.repeat([sampling.frame_at(moments, t) for t in times], counts).tolist()
+        found = [sampling.frame_at(moments, t) for t in times] if moments else []
+        frames.append(alignment.by_written_word(text, text.split(), found))
     return frames
 
 

@@ -8,16 +8,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from beam_pipelines import progress, splits, work
 from beam_pipelines.work import Part, Sample
 from grounded_lm import limits
-from grounded_lm.data import alignment, records
+from grounded_lm.data import records, sentences
 from grounded_lm.errors import UserError
 from grounded_lm.storage import files
-from grounded_lm.text import word_pieces as tokenizing
 from grounded_lm.text.word_pieces import WordPieces
 
 SHARD_BYTES = 32 << 20
@@ -67,22 +65,9 @@ def _tokenize(
 ) -> Iterator[tuple[list[int], list[int]]]:
     """The pieces of each text in turn, and the frame of each piece."""
     texts = [text for sample in samples for text in sample.texts]
-    words = tokenizing.split_words(tf.constant(texts, tf.string))
-    pieces = tokenizer.split_pieces(words.values)
-    word_starts, piece_starts = words.row_splits.numpy(), pieces.row_splits.numpy()
-    starts = piece_starts[word_starts]
-    lengths = np.diff(starts)
+    word_frames = [frames for sample in samples for frames in sample.word_frames]
     num_frames = [len(sample.frames) for sample in samples for _ in sample.texts]
-    first, length, frames = (np.repeat(v, lengths) for v in (starts[:-1], lengths, num_frames))
-    aligned = alignment.uniform(np.arange(starts[-1]) - first, length, frames).tolist()
-    ids, bounds = pieces.values.numpy().tolist(), starts.tolist()
-    for i, timed in enumerate(frames for sample in samples for frames in sample.word_frames):
-        span = slice(bounds[i], bounds[i + 1])
-        if timed and len(timed) == word_starts[i + 1] - word_starts[i]:
-            sizes = np.diff(piece_starts[word_starts[i] : word_starts[i + 1] + 1])
-            yield ids[span], np.repeat(timed, sizes).tolist()
-        else:
-            yield ids[span], aligned[span]
+    return zip(*sentences.align(tokenizer, texts, word_frames, num_frames), strict=True)
 
 
 def _add(bundle: Bundle, order: int, sample: Sample, tokenized: Iterator[Any]) -> None:

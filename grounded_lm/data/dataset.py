@@ -85,6 +85,9 @@ class Dataset:
         except (KeyError, TypeError) as error:
             raise UserError(f"{name} is damaged ({error}). Prepare the dataset again.") from error
 
+    def __fspath__(self) -> str:
+        return self.path
+
     def info(self) -> dict[str, Any]:
         """The content of INFO_FILE. Replacing that file is what publishes a version."""
         content = dataclasses.asdict(self)

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.util import deprecation
 
+from grounded_lm.data import sentences
 from grounded_lm.storage import files
 
 
@@ -22,14 +23,16 @@ class Clip:
     texts: Sequence[str]
     pieces: Sequence[Sequence[int]]  # Without BOS or EOS.
     piece_frames: Sequence[Sequence[int]]  # One frame per piece.
-    # One frame per normalised word, or nothing where a text has no word times.
+    # One frame per written word, or nothing where a text has no word times.
     word_frames: Sequence[Sequence[int]]
     video: str = ""
     start: float = 0.0
     end: float | None = None
 
 
-_NESTED = ("pieces", "piece_frames", "word_frames")
+# A list of lists is stored flat, with its rows' lengths under the same name and "_lengths".
+_WORD_FRAMES = "written_word_frames"
+_WORD_FRAMES_V1 = "word_frames"  # One frame per normalised word.
 
 
 def serialize(clip: Clip) -> bytes:
@@ -42,8 +45,12 @@ def serialize(clip: Clip) -> bytes:
     feature["num_frames"].int64_list.value.append(len(clip.frames))
     span = [clip.start] if clip.end is None else [clip.start, clip.end]
     feature["span_ms"].int64_list.value.extend(round(1000 * time) for time in span)
-    for name in _NESTED:
-        rows = getattr(clip, name)
+    nested = {
+        "pieces": clip.pieces,
+        "piece_frames": clip.piece_frames,
+        _WORD_FRAMES: clip.word_frames,
+    }
+    for name, rows in nested.items():
         feature[name].int64_list.value.extend(itertools.chain.from_iterable(rows))
         feature[f"{name}_lengths"].int64_list.value.extend(map(len, rows))
     return bytes(example.SerializeToString(deterministic=True))
@@ -60,16 +67,21 @@ def deserialize(record: bytes, width: int) -> Clip:
         lengths = feature[f"{name}_lengths"].int64_list.value
         return [list(itertools.islice(values, length)) for length in lengths]
 
+    texts = strings("texts")
+    if _WORD_FRAMES_V1 in feature:
+        word_frames = list(map(sentences.from_released_word_frames, texts, nested(_WORD_FRAMES_V1)))
+    else:
+        word_frames = nested(_WORD_FRAMES)
     frames = np.frombuffer(feature["frames"].bytes_list.value[0], "<f2")
     start, *end = (time / 1000 for time in feature["span_ms"].int64_list.value)
     return Clip(
         id=strings("id")[0],
         source_id=strings("source_id")[0],
         frames=frames.reshape(feature["num_frames"].int64_list.value[0], width),
-        texts=strings("texts"),
+        texts=texts,
         pieces=nested("pieces"),
         piece_frames=nested("piece_frames"),
-        word_frames=nested("word_frames"),
+        word_frames=word_frames,
         video=strings("video")[0],
         start=start,
         end=end[0] if end else None,
@@ -100,21 +112,62 @@ def count(shard: str, size: int) -> int | None:
 
 
 class ClipTensors(NamedTuple):
-    """What training needs of a record with S texts and P pieces in all."""
+    """What training needs of a record with S texts, and P pieces and W timed words in all."""
 
     source_id: tf.Tensor  # []
     frames: tf.Tensor  # [F, D] float16
     pieces: tf.Tensor  # [P]
     piece_frames: tf.Tensor  # [P]
     lengths: tf.Tensor  # [S]
+    texts: tf.Tensor  # [S]
+    word_frames: tf.Tensor  # [W]
+    word_frames_lengths: tf.Tensor  # [S]
+
+
+def _converted_word_frames(record: tf.Tensor, width: int) -> list[tf.Tensor]:
+    """The word frames of a version-1 record and their lengths, by way of Python."""
+
+    def convert(content: bytes) -> tuple[np.ndarray, np.ndarray]:
+        rows = deserialize(content, width).word_frames
+        frames = list(itertools.chain.from_iterable(rows))
+        return np.array(frames, np.int64), np.array([len(row) for row in rows], np.int64)
+
+    converted = tf.numpy_function(convert, [record], [tf.int64, tf.int64], stateful=False)
+    return [tf.reshape(tensor, [-1]) for tensor in converted]
 
 
 def parse(record: tf.Tensor, width: int) -> ClipTensors:
     """`deserialize` for `tf.data`."""
-    lists = ("pieces", "piece_frames", "pieces_lengths")
-    schema = {name: tf.io.FixedLenSequenceFeature([], tf.int64, True) for name in lists}
-    schema |= {name: tf.io.FixedLenFeature([], tf.string) for name in ("source_id", "frames")}
+    string = tf.io.FixedLenFeature([], tf.string)
+    integers = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+    schema = {
+        "source_id": string,
+        "frames": string,
+        "texts": tf.io.FixedLenSequenceFeature([], tf.string, allow_missing=True),
+        "pieces": integers,
+        "piece_frames": integers,
+        "pieces_lengths": integers,
+        _WORD_FRAMES: integers,
+        f"{_WORD_FRAMES}_lengths": integers,
+        _WORD_FRAMES_V1: integers,
+    }
     parsed = tf.io.parse_single_example(record, schema)
     values = tf.io.decode_raw(parsed["frames"], tf.float16)
-    frames = tf.reshape(values, [tf.size(values) // max(width, 1), width])
-    return ClipTensors(parsed["source_id"], frames, *(tf.cast(parsed[n], tf.int32) for n in lists))
+
+    lengths = parsed[f"{_WORD_FRAMES}_lengths"]
+    lengths = tf.pad(lengths, [[0, tf.size(parsed["texts"]) - tf.size(lengths)]])  # For version 1.
+    word_frames, word_frames_lengths = tf.cond(
+        tf.size(parsed[_WORD_FRAMES_V1]) > 0,
+        lambda: _converted_word_frames(record, width),
+        lambda: [parsed[_WORD_FRAMES], lengths],
+    )
+    return ClipTensors(
+        source_id=parsed["source_id"],
+        frames=tf.reshape(values, [tf.size(values) // max(width, 1), width]),
+        pieces=tf.cast(parsed["pieces"], tf.int32),
+        piece_frames=tf.cast(parsed["piece_frames"], tf.int32),
+        lengths=tf.cast(parsed["pieces_lengths"], tf.int32),
+        texts=parsed["texts"],
+        word_frames=tf.cast(word_frames, tf.int32),
+        word_frames_lengths=tf.cast(word_frames_lengths, tf.int32),
+    )
