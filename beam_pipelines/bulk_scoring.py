@@ -53,8 +53,7 @@ class _ScoreShard(beam.DoFn):
         stored = tf.compat.v1.io.tf_record_iterator(shard)
         clips = (records.deserialize(record, job.dataset.width) for record in stored)
         while batch := list(itertools.islice(clips, _CLIPS_AT_ONCE)):
-            videos = [clip.frames if len(clip.frames) else None for clip in batch]
-            scored = self._model.score_nbest([clip.texts for clip in batch], videos, job.tokens)
+            scored = self._model.score_clips(batch, job.tokens)
             for clip, scores in zip(batch, scored, strict=True):
                 for index, score in enumerate(scores):
                     totals.update(

@@ -1,12 +1,13 @@
 """Small requests for every signature. They check a new export and warm its server up."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
+import tensorflow as tf
 
 from grounded_lm.serving import backends
-from grounded_lm.text import word_pieces
+from grounded_lm.text.tokenizer import Tokenizer
 
 
 def _jpeg(random: np.random.Generator) -> bytes:
@@ -17,28 +18,46 @@ def _jpeg(random: np.random.Generator) -> bytes:
     return stream.getvalue()
 
 
+def _sentence(tokenizer: Tokenizer, random: np.random.Generator) -> str:
+    """Eight tokens that the model knows."""
+    ordinary = set(range(min(len(tokenizer), 500))) - {*tokenizer.reserved_ids, tokenizer.end_id}
+    if not ordinary:
+        return "a"
+    ids = tf.constant(random.choice(sorted(ordinary), 8), tf.int32)
+    return str(tokenizer.decode(ids).numpy().decode())
+
+
 def requests(
-    signatures: Iterable[str], vocabulary: Sequence[str], width: int
+    signatures: Iterable[str], tokenizer: Tokenizer, description: backends.Description
 ) -> dict[str, backends.Arrays]:
     """Three rows each, of different lengths, with one that has no video."""
     random = np.random.default_rng(0)
-    entries = vocabulary[len(word_pieces.RESERVED) :]
-    words = [entry for entry in entries if not entry.startswith(word_pieces.SUFFIX)] or ["a"]
-    long = " ".join(random.choice(words[:500], 8))
-    texts = [long, long[: len(long) // 2], "Ünheard-of, 猫!"]
+    long = _sentence(tokenizer, random)
+    texts = ["Ünheard-of, 猫!", long, long[: len(long) // 2]]
+    width = description.features.width if description.features else 1
+    count = min(description.max_frames or 4, 4)
     video: backends.Arrays = {
-        "frames": random.normal(size=[3, 4, width]).astype(np.float32),
-        "num_frames": np.array([4, 1, 0], np.int32),
+        "frames": random.normal(size=[3, count, width]).astype(np.float32),
+        "num_frames": np.array([count, 1, 0], np.int32),
     }
     lists: backends.Arrays = {
         "hypotheses": backends.strings([texts] * 3),
         "num_hypotheses": np.array([3, 1, 2], np.int32),
+    }
+    # Only the first text of the first row has word frames, for its three written words.
+    word_frames = np.zeros([3, 3, 3], np.int32)
+    word_frames[0, 0] = [count - 1, 0, count - 1]
+    timed: backends.Arrays = {
+        "frame_width": np.full(3, width, np.int32),
+        "word_frames": word_frames,
+        "num_word_frames": np.array([[3, 0, 0], [0, 0, 0], [0, 0, 0]], np.int32),
     }
     known: dict[str, backends.Arrays] = {
         "score": {"text": backends.strings(texts), **video},
         "score_text": {"text": backends.strings(texts)},
         "score_nbest": lists | video,
         "score_nbest_tokens": lists | video,
+        "score_aligned": lists | video | timed,
         "caption": video,
         "describe": {"row": np.zeros(3, np.int32)},
         "encode": {"images": np.array([_jpeg(random) for _ in range(3)], object)},

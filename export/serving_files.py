@@ -11,13 +11,13 @@ import jinja2
 
 from export import client, layout
 from grounded_lm.errors import UserError
-from grounded_lm.serving import backends, predictor
+from grounded_lm.serving import backends, packing
 from grounded_lm.storage import files
 
 SERVING_VERSION = "2.20.0"
 
 _BATCHING = f"""\
-max_batch_size {{ value: {predictor.MAX_ROWS} }}
+max_batch_size {{ value: {packing.MAX_ROWS} }}
 batch_timeout_micros {{ value: 2000 }}
 max_enqueued_batches {{ value: 100 }}
 pad_variable_length_inputs: true

@@ -105,8 +105,7 @@ def export(
     functions = dict(live.functions) | ({"encode": _encode(run)} if with_encoder else {})
     description = dataclasses.replace(live.describe(), signatures=[*functions])
     functions["describe"] = _describe(description)
-    width = run.features.width if run.features else 1
-    requests = probes.requests(functions, run.tokenizer.vocabulary, width)
+    requests = probes.requests(functions, run.tokenizer, description)
 
     serving_files.write_missing(folder, name)
     # The server polls the folder, and ignores every name that is not a number.

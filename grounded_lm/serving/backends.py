@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -23,6 +24,9 @@ class Description:
     features: FeatureSpec | None  # None for a model that reads no video.
     tokenizer_hash: str
     signatures: Sequence[str]
+    aligned: bool = False  # Whether each word is read with its own frame, so word times count.
+    max_frames: int = 0  # How many frames of a clip it reads, evenly spread. 0 is all.
+    num_parameters: int = 0
 
     def to_json(self) -> str:
         return files.versioned_json(dataclasses.asdict(self))
@@ -33,7 +37,18 @@ class Description:
         if content["format_version"] > files.FORMAT_VERSION:
             raise UserError(f"{owner} was exported by a later release. Upgrade grounded-lm.")
         features = FeatureSpec(**content["features"]) if content["features"] else None
-        return cls(content["preset"], features, content["tokenizer_hash"], content["signatures"])
+        signatures = content["signatures"]
+        # In version 1, a model with video either was aligned or could write captions.
+        aligned = content.get("aligned", features is not None and "caption" not in signatures)
+        return cls(
+            preset=content["preset"],
+            features=features,
+            tokenizer_hash=content["tokenizer_hash"],
+            signatures=signatures,
+            aligned=aligned,
+            max_frames=content.get("max_frames", 0),
+            num_parameters=content.get("num_parameters", 0),
+        )
 
 
 class Backend(Protocol):
@@ -72,12 +87,21 @@ class RunBackend:
     def __init__(self, run: Any, search: Any = None) -> None:
         self.name = str(run.path)
         self.functions = run.signatures(search)
-        self._run = run
+        self.run = run
 
     def call(self, signature: str, /, **inputs: np.ndarray) -> Arrays:
         outputs = self.functions[signature](**inputs)
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     def describe(self) -> Description:
-        run = self._run
-        return Description(run.config.preset, run.features, run.tokenizer.hash, [*self.functions])
+        model = self.run.model
+        reads_all = model.config.aligned or model.config.members
+        return Description(
+            preset=self.run.config.preset,
+            features=self.run.features,
+            tokenizer_hash=self.run.tokenizer.hash,
+            signatures=list(self.functions),
+            aligned=model.config.aligned,
+            max_frames=0 if reads_all else model.config.max_frames,
+            num_parameters=sum(math.prod(weight.shape) for weight in model.weights),
+        )

@@ -1,94 +1,35 @@
 """Strings and videos in, results out: one interface to a run, an export and a server."""
 
-import dataclasses
 import functools
-import itertools
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from grounded_lm import limits
+from grounded_lm.data import alignment
 from grounded_lm.errors import UserError
-from grounded_lm.serving import backends
+from grounded_lm.serving import backends, packing, results
+from grounded_lm.serving import word_times as timing
+from grounded_lm.serving.packing import Hypothesis
+from grounded_lm.serving.results import BadText as BadText
+from grounded_lm.serving.results import Caption as Caption
+from grounded_lm.serving.results import Score as Score
 from grounded_lm.serving.status import MESSAGES, NO_SCORE, Status
+from grounded_lm.serving.word_times import WordTimes
+from grounded_lm.text import normalization
+from grounded_lm.video.features import VideoReader
+from grounded_lm.video.sampling import SECOND, Segment
 from grounded_lm.video.spec import FeatureSpec
 
 if TYPE_CHECKING:
-    from grounded_lm.video.features import VideoReader
+    from grounded_lm.data.records import Clip
 
-# A video or feature file, features [F, D], or no video.
-Video = str | os.PathLike[str] | np.ndarray | None
+# A video or feature file, a part of one from `Predictor.reader`, features [F, D], or no video.
+Video = str | os.PathLike[str] | Segment | np.ndarray | None
 
-# What one request may hold once it is padded. A batching server refuses more rows than MAX_ROWS.
-MAX_ROWS = 32
-_MAX_CHARACTERS = 1 << 16
-_MAX_FEATURES = 1 << 22
-
-_Item = TypeVar("_Item")
-
-
-@dataclasses.dataclass(frozen=True)
-class Score:
-    text: str
-    log_prob: float  # Natural, and with the end of the sentence, which is also the last token.
-    tokens: list[str]
-    token_log_probs: list[float]
-    num_words: int
-
-    def word_slices(self) -> list[slice]:
-        """Where each word is among the tokens. The end of the sentence counts as the last."""
-        starts = [i for i, token in enumerate(self.tokens) if not token.startswith("##")]
-        return list(itertools.starmap(slice, itertools.pairwise([*starts, len(self.tokens)])))
-
-
-@dataclasses.dataclass(frozen=True)
-class Caption:
-    caption: str
-    log_prob: float
-
-
-class BadText(UserError):
-    """Carries the text that cannot be scored, so that a caller can say where it came from."""
-
-    def __init__(self, text: str, cause: str) -> None:
-        super().__init__(f"{text[:40]!r}{'...' * (len(text) > 40)} cannot be scored: {cause}.")
-        self.text = text
-
-
-class _Row(NamedTuple):
-    texts: list[str]
-    frames: np.ndarray
-    scores: dict[str, Score]  # Where the row's results go.
-
-
-def _batches(
-    items: Iterable[_Item], most: int, shapes: Callable[[_Item], dict[int, tuple[int, ...]]]
-) -> Iterator[list[_Item]]:
-    """Groups items while each of their padded shapes stays within the budget that is its key."""
-    batch: list[_Item] = []
-    padded: dict[int, tuple[int, ...]] = {}
-    for item in items:
-        own = shapes(item)
-        padded = {k: tuple(map(max, shape, padded.get(k, shape))) for k, shape in own.items()}
-        over = any((len(batch) + 1) * math.prod(shape) > k for k, shape in padded.items())
-        if batch and (over or len(batch) == most):
-            yield batch
-            batch, padded = [], own
-        batch.append(item)
-    if batch:
-        yield batch
-
-
-def _frame_inputs(clips: Sequence[np.ndarray]) -> backends.Arrays:
-    counts = np.array([len(clip) for clip in clips], np.int32)
-    # JSON cannot spell an empty axis's width, and a batching server cannot pad an empty tensor.
-    frames = np.zeros([len(clips), max(counts.max(), 1), clips[0].shape[1]], np.float32)
-    for row, clip in zip(frames, clips, strict=True):
-        row[: len(clip)] = clip
-    return {"frames": frames, "num_frames": counts}
+_Job = tuple[list[Hypothesis], np.ndarray]  # What is to be scored on one clip, and its frames.
 
 
 class Predictor:
@@ -98,119 +39,178 @@ class Predictor:
         self.backend = backend
         self.name = backend.name
         self.description = backend.describe()
+        self._budget = packing.Budget.for_model(self.description.num_parameters)
 
     @classmethod
     def from_run(cls, run: Any, search: Any = None) -> "Predictor":
         return cls(backends.RunBackend(run, search))
 
     @property
+    def model(self) -> Any:
+        """The run's `keras.Model`."""
+        if not isinstance(self.backend, backends.RunBackend):
+            raise UserError(f"{self.name} is an export, which holds no Keras model. Load its run.")
+        return self.backend.run.model
+
+    @property
     def features(self) -> FeatureSpec | None:
         return self.description.features
 
     @functools.cached_property
-    def reader(self) -> "VideoReader":
-        from grounded_lm.video.features import VideoReader
-
+    def reader(self) -> VideoReader:
         if self.features is None:
             raise UserError(f"{self.name} is a text-only model, so it reads no video.")
         return VideoReader(self.features)
 
     def frames(self, video: Video) -> np.ndarray:
         """Returns the features [F, D] that the model sees. A text-only model sees none."""
-        if video is None or self.features is None:
-            return np.zeros([0, self.features.width if self.features else 1], np.float32)
+        return self.segment(video).frames
+
+    def segment(self, video: Video) -> Segment:
+        """The features with their moments. Row i of a bare array is at i / frame_rate."""
+        spec = self.features
+        if video is None or spec is None:
+            return Segment(np.zeros([0, spec.width if spec else 1], np.float32), [])
         if isinstance(video, str | os.PathLike):
-            return self.reader.features(os.fspath(video))
-        frames = np.asarray(video)
-        if frames.ndim != 2 or frames.shape[1] != self.features.width:
+            [video] = self.reader.read(os.fspath(video), [(0.0, None)])
+        frames = np.asarray(video.frames if isinstance(video, Segment) else video)
+        if frames.ndim != 2 or frames.shape[1] != spec.width:
             raise UserError(
-                f"{self.name} uses {self.features}, so it needs an array of shape "
-                f"[frames, {self.features.width}], not {list(frames.shape)}."
+                f"{self.name} uses {spec}, so it needs an array of shape "
+                f"[frames, {spec.width}], not {list(frames.shape)}."
             )
         if len(frames) > limits.MAX_FRAMES:
             raise UserError(f"a clip has {len(frames):,} frames. Keep to {limits.MAX_FRAMES:,}.")
-        return frames
+        if isinstance(video, Segment):
+            return video
+        moments = [round(row * SECOND / spec.frame_rate) for row in range(len(frames))]
+        return Segment(frames, moments)
+
+    def _frames_to_send(self, frames: np.ndarray) -> np.ndarray:
+        """Leaves out the frames that the model would skip."""
+        most = self.description.max_frames
+        if not 0 < most < len(frames):
+            return frames
+        return frames[alignment.uniform(np.arange(most), np.array(most), np.array(len(frames)))]
 
     def encode(self, jpegs: Iterable[bytes]) -> np.ndarray:
         """Maps JPEG frames, taken at the model's frame rate, to features [F, D] in the export."""
         if "encode" not in self.description.signatures:
             raise UserError(f"{self.name} has no encoder in it. Export with --with_encoder.")
         rows: list[np.ndarray] = []
-        for batch in _batches(jpegs, MAX_ROWS, lambda _: {}):
+        for batch in packing.batches(jpegs, self._budget.rows):
             reply = self.backend.call("encode", images=np.array(batch, object))
-            for index in np.flatnonzero(reply["status"]):
-                raise UserError(
-                    f"image {len(rows) + index + 1} is not a whole JPEG of a usual size."
-                )
+            bad = np.flatnonzero(reply["status"])
+            if len(bad):
+                number = len(rows) + bad[0] + 1
+                raise UserError(f"image {number} is not a whole JPEG of a usual size.")
             rows.extend(reply["features"])
         return np.stack(rows) if rows else self.frames(None)
 
-    def score(self, texts: str | Sequence[str], video: Video = None) -> list[Score]:
-        """Scores each text, piece by piece, against one video."""
-        texts = [texts] if isinstance(texts, str) else texts
-        return self.score_nbest([texts], [video], tokens=True)[0]
+    def score(
+        self,
+        texts: str | Sequence[str],
+        video: Video = None,
+        word_times: WordTimes | Sequence[WordTimes] = None,
+    ) -> list[Score]:
+        """Scores each text, piece by piece, against one video.
+
+        `word_times` has a list for each text: the second of the video at which each word starts.
+        For a single string, it is that list.
+        """
+        times: Any = word_times
+        if isinstance(texts, str):
+            texts, times = [texts], [times]
+        return self.score_nbest([texts], [video], tokens=True, word_times=[times])[0]
 
     def score_nbest(
-        self, lists: Iterable[Sequence[str]], clips: Iterable[Video], tokens: bool = False
+        self,
+        lists: Iterable[Sequence[str]],
+        clips: Iterable[Video],
+        tokens: bool = False,
+        word_times: Iterable[Sequence[WordTimes] | None] | None = None,
     ) -> list[list[Score]]:
         """Scores each list against its clip. The per-piece fields stay empty unless `tokens`."""
-        results: list[tuple[Sequence[str], dict[str, Score]]] = []
+        if word_times is None:
+            untimed = zip(lists, clips, strict=True)
+            return self._score((self._job(texts, clip, None) for texts, clip in untimed), tokens)
+        timed = zip(lists, clips, word_times, strict=True)
+        return self._score((self._job(*each) for each in timed), tokens)
 
-        def rows() -> Iterator[_Row]:
-            for texts, clip in zip(lists, clips, strict=True):
-                if isinstance(texts, str):
-                    raise UserError("score_nbest takes a list of texts for each clip.")
-                for text in texts:
-                    if len(text) > limits.MAX_TEXT_BYTES:
-                        raise BadText(text, f"it is over {limits.MAX_TEXT_BYTES:,} bytes long")
-                results.append((texts, {}))
-                frames = self.frames(clip)
-                # Sorting brings together the texts whose prefixes the model can share.
-                for chunk in _batches(
-                    sorted(set(texts)),
-                    limits.MAX_HYPOTHESES,
-                    lambda t: {_MAX_CHARACTERS: (len(t),)},
-                ):
-                    yield _Row(chunk, frames, results[-1][1])
+    def score_clips(self, clips: Iterable["Clip"], tokens: bool = False) -> list[list[Score]]:
+        """Scores the texts of a dataset's clips, each aligned to its frames as in training."""
+        return self._score(map(self._stored_job, clips), tokens)
 
-        def shapes(row: _Row) -> dict[int, tuple[int, ...]]:
-            longest = max(1, *map(len, row.texts))
-            return {_MAX_CHARACTERS: (len(row.texts), longest), _MAX_FEATURES: row.frames.shape}
+    def _job(self, texts: Sequence[str], video: Video, times: Sequence[WordTimes] | None) -> _Job:
+        if isinstance(texts, str):
+            raise UserError("score_nbest takes a list of texts for each clip.")
+        for text in texts:
+            if len(text) > limits.MAX_TEXT_BYTES:
+                raise BadText(text, f"it is over {limits.MAX_TEXT_BYTES:,} bytes long")
+        if times is not None and len(times) != len(texts):
+            raise UserError(f"{len(texts)} texts need as many lists of times, not {len(times)}.")
+        segment = self.segment(video)
+        if times is None or not self.description.aligned:
+            return [Hypothesis(text) for text in texts], segment.frames
+        hypotheses = []
+        for text, own in zip(texts, times, strict=True):
+            hypotheses.append(Hypothesis(text, timing.word_frames(text, own, segment.moments)))
+        return hypotheses, segment.frames
 
-        for batch in _batches(rows(), MAX_ROWS, shapes):
-            self._score_rows(batch, tokens)
-        return [[scores[text] for text in texts] for texts, scores in results]
+    def _stored_job(self, clip: "Clip") -> _Job:
+        frames = self.frames(clip.frames if len(clip.frames) else None)
+        uses_times = self.description.aligned and len(frames) > 0
+        hypotheses = []
+        for text, word_frames in zip(clip.texts, clip.word_frames, strict=True):
+            timed = uses_times and len(word_frames) > 0
+            timed = timed and len(word_frames) == len(normalization.written_word_starts(text))
+            hypotheses.append(Hypothesis(text, tuple(word_frames) if timed else ()))
+        return hypotheses, frames
 
-    def _score_rows(self, rows: Sequence[_Row], tokens: bool) -> None:
-        counts = np.array([len(row.texts) for row in rows], np.int32)
-        reply = self.backend.call(
-            "score_nbest_tokens" if tokens else "score_nbest",
-            hypotheses=backends.strings(
-                [(r.texts + [""] * counts.max())[: counts.max()] for r in rows]
-            ),
-            num_hypotheses=counts,
-            **_frame_inputs([row.frames for row in rows]),
-        )
-        for b, row in enumerate(rows):
-            self._require_ok(reply["status"][b], row.texts)
-            own = {name: array[b].tolist() for name, array in reply.items()}
-            for n, text in enumerate(row.texts):
-                pieces, values = [], []
-                if tokens:
-                    pieces = [piece.decode() for piece in own["tokens"][n][: own["num_tokens"][n]]]
-                    values = own["token_log_probs"][n][: len(pieces)]
-                row.scores[text] = Score(
-                    text, own["log_prob"][n], pieces, values, own["num_words"][n]
+    def _score(self, jobs: Iterable[_Job], tokens: bool) -> list[list[Score]]:
+        """Only the frames of the request under way are held, however many jobs there are."""
+        wanted: list[list[Hypothesis]] = []
+
+        def rows() -> Iterator[packing.Row]:
+            for job, (hypotheses, frames) in enumerate(jobs):
+                wanted.append(hypotheses)
+                yield from self._budget.rows_of(job, hypotheses, self._frames_to_send(frames))
+
+        scores = {}
+        for request in self._budget.score_requests(rows()):
+            reply = self._send(request, tokens)
+            statuses = reply.pop("status")
+            for index, row in enumerate(request):
+                self._require_ok(statuses[index], [each.text for each in row.hypotheses])
+                columns = {name: array[index].tolist() for name, array in reply.items()}
+                for slot, hypothesis in enumerate(row.hypotheses):
+                    own = {name: column[slot] for name, column in columns.items()}
+                    scores[row.job, hypothesis] = results.read_score(hypothesis.text, own, tokens)
+        return [[scores[job, each] for each in own] for job, own in enumerate(wanted)]
+
+    def _send(self, rows: Sequence[packing.Row], tokens: bool) -> backends.Arrays:
+        version_1 = "score_aligned" not in self.description.signatures
+        if any(hypothesis.word_frames for row in rows for hypothesis in row.hypotheses):
+            if version_1:
+                raise UserError(
+                    f"{self.name} was exported by an earlier release, and cannot take the word "
+                    "times that these texts have. Export its run again."
                 )
+            return self.backend.call("score_aligned", **packing.aligned_inputs(rows))
+        # Only the tokens tell how many words a version 1 export does not know.
+        signature = "score_nbest_tokens" if tokens or version_1 else "score_nbest"
+        return self.backend.call(signature, **packing.list_inputs(rows))
 
     def _require_ok(self, code: int, texts: Sequence[str] = ()) -> None:
         if code == Status.OK:
             return
-        # A row has one status for all its texts. Alone, the one at fault shows itself.
-        for batch in _batches(texts, MAX_ROWS, lambda _: {}):
-            codes = self.backend.call("score_text", text=backends.strings(batch))["status"]
-            for index in np.flatnonzero(codes != Status.OK):
-                raise BadText(batch[index], MESSAGES[Status(codes[index])])
+        if code in (Status.BAD_TEXT, Status.TOO_LONG):
+            # A row has one status for all its texts. Alone, the one at fault shows itself.
+            for batch in packing.batches(texts, self._budget.rows):
+                codes = self.backend.call("score_text", text=backends.strings(batch))["status"]
+                for text, own in zip(batch, codes, strict=True):
+                    if own != Status.OK:
+                        raise BadText(text, MESSAGES[Status(own)])
         raise UserError(f"{self.name} refused a clip: {MESSAGES[Status(code)]}.")
 
     def require_captioner(self) -> None:
@@ -221,19 +221,28 @@ class Predictor:
             )
 
     def caption(self, clips: Iterable[Video]) -> list[list[Caption]]:
-        """Returns each clip's captions, best first: at most as many as the beam is wide."""
+        """Returns each clip's captions, best first: at most as many as the beam is wide.
+
+        A blank picture gets one empty caption, because a model would make something up.
+        """
         self.require_captioner()
-        if isinstance(clips, str | os.PathLike):
+        if isinstance(clips, str | os.PathLike | Segment):
             clips = [clips]
-        results = []
-        for batch in _batches(
-            map(self.frames, clips), MAX_ROWS, lambda f: {_MAX_FEATURES: f.shape}
-        ):
-            reply = self.backend.call("caption", **_frame_inputs(batch))
-            for code, texts, values in zip(
-                reply["status"], reply["captions"], reply["log_probs"].tolist(), strict=True
-            ):
+        blank: list[bool] = []
+
+        def pictures() -> Iterator[np.ndarray]:
+            for segment in map(self.segment, clips):
+                blank.append(segment.blank)
+                if not segment.blank:
+                    yield self._frames_to_send(segment.frames)
+
+        written = []
+        for request in self._budget.caption_requests(pictures()):
+            reply = self.backend.call("caption", **packing.frame_inputs(request))
+            for index, code in enumerate(reply["status"]):
                 self._require_ok(code)
-                pairs = zip(texts, values, strict=True)
-                results.append([Caption(t.decode(), v) for t, v in pairs if v > NO_SCORE / 2])
-        return results
+                beams = zip(reply["captions"][index], reply["log_probs"][index], strict=True)
+                used = [(text, value) for text, value in beams if value > NO_SCORE / 2]
+                written.append([Caption(text.decode(), float(value)) for text, value in used])
+        in_order = iter(written)
+        return [[Caption("", 0.0)] if is_blank else next(in_order) for is_blank in blank]

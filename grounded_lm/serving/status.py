@@ -15,6 +15,8 @@ class Status(enum.IntEnum):
     BAD_TEXT = 3
     TOO_LONG = 4
     BAD_HYPOTHESIS_COUNT = 5
+    BAD_WORD_FRAMES = 6
+    BAD_WIDTH = 7
 
 
 MESSAGES = {
@@ -30,4 +32,6 @@ MESSAGES = {
         "num_hypotheses is negative, more than the hypotheses sent, "
         f"or over {limits.MAX_HYPOTHESES:,}"
     ),
+    Status.BAD_WORD_FRAMES: "word_frames must give one of the clip's frames for each written word",
+    Status.BAD_WIDTH: "the frames are not as wide as the model's features",
 }

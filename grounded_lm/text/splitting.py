@@ -88,11 +88,16 @@ def _compose(points: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def _fold(texts: tf.Tensor) -> tf.Tensor:
     """`normalization.fold` for texts [B]. Only texts beyond ASCII need the tables."""
     beyond_ascii = tf.where(~tf.strings.regex_full_match(texts, r"[[:ascii:]]*"))
-    decoded = tf.strings.unicode_decode(tf.gather_nd(texts, beyond_ascii), "UTF-8")
-    points, rows = _compose(*_fold_characters(decoded.values, decoded.value_rowids()))
-    by_text = tf.RaggedTensor.from_value_rowids(points, rows, decoded.nrows(), validate=False)
-    folded = tf.strings.unicode_encode(by_text, "UTF-8")
-    return tf.tensor_scatter_nd_update(tf.strings.lower(texts), beyond_ascii, folded)
+    lower = tf.strings.lower(texts)
+
+    def by_tables() -> tf.Tensor:
+        decoded = tf.strings.unicode_decode(tf.gather_nd(texts, beyond_ascii), "UTF-8")
+        points, rows = _compose(*_fold_characters(decoded.values, decoded.value_rowids()))
+        by_text = tf.RaggedTensor.from_value_rowids(points, rows, decoded.nrows(), validate=False)
+        folded = tf.strings.unicode_encode(by_text, "UTF-8")
+        return tf.tensor_scatter_nd_update(lower, beyond_ascii, folded)
+
+    return tf.cond(tf.size(beyond_ascii) > 0, by_tables, lambda: lower)
 
 
 def _rewrite_and_split(texts: tf.Tensor, rewrites: Iterable[tuple[str, str]]) -> tf.RaggedTensor:

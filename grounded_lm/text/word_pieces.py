@@ -122,11 +122,15 @@ class WordPieces:
         if not self._byte_ids:
             return pieces
         unknown = tf.equal(tf.gather(pieces.values, pieces.row_starts()), UNK)
-        spelled = self._spell_out(tf.gather(words, tf.where(unknown)[:, 0]))
-        # The rows of `spelled` are put after those of `pieces`, and each word takes one of the two.
-        spelled_row = tf.size(words) + tf.cumsum(tf.cast(unknown, tf.int32), exclusive=True)
-        rows = tf.where(unknown, spelled_row, tf.range(tf.size(words)))
-        return tf.gather(tf.concat([pieces, spelled], axis=0), rows)
+
+        def respelled() -> tf.RaggedTensor:
+            spelled = self._spell_out(tf.gather(words, tf.where(unknown)[:, 0]))
+            # Its rows are put after those of `pieces`, and each word takes one of the two.
+            spelled_row = tf.size(words) + tf.cumsum(tf.cast(unknown, tf.int32), exclusive=True)
+            rows = tf.where(unknown, spelled_row, tf.range(tf.size(words)))
+            return tf.gather(tf.concat([pieces, spelled], axis=0), rows)
+
+        return tf.cond(tf.reduce_any(unknown), respelled, lambda: pieces)
 
     def encode(self, texts: tf.Tensor) -> Encoded:
         words = splitting.split_words(texts, self.normalization)

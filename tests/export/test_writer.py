@@ -59,6 +59,9 @@ def request(signature, texts, frames, count=None):
         "hypotheses": np.array([texts], object),
         "num_hypotheses": np.int32([len(texts)]),
         "frames": frames[None],
+        "frame_width": np.int32([frames.shape[1]]),
+        "word_frames": np.zeros([1, len(texts), 2], np.int32),
+        "num_word_frames": np.int32([[2 * (text == b"a dog") for text in texts]]),
         "num_frames": np.int32([len(frames) if count is None else count]),
     }
     return {name: inputs[name] for name in signature.inputs}

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from grounded_lm import api, config
 from grounded_lm.errors import UserError
-from grounded_lm.serving import backends, predictor
+from grounded_lm.serving import backends, packing, predictor
+from grounded_lm.video.sampling import Segment
 from tests import tiny
 
 FRAMES = np.random.default_rng(0).normal(size=[6, tiny.WIDTH]).astype(np.float32)
@@ -21,7 +22,7 @@ def model(runs):
 @hypothesis.given(st.lists(st.tuples(st.lists(TEXTS, max_size=8), st.integers(0, 6)), max_size=5))
 def test_however_requests_are_cut_each_text_scores_as_it_does_alone(model, jobs):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(predictor, "_MAX_CHARACTERS", 60)
+        patch.setattr(model, "_budget", packing.Budget(rows=3, characters=60))
         found = model.score_nbest((j[0] for j in jobs), (FRAMES[: j[1]] for j in jobs), tokens=True)
     for (texts, count), scores in zip(jobs, found, strict=True):
         for text, score in zip(texts, scores, strict=True):
@@ -45,7 +46,7 @@ def test_many_texts_share_their_frames_and_a_long_one_pads_few(model, monkeypatc
     texts = [f"a cat {n}" for n in range(2500)] + ["a cat " * 600]
     assert [score.text for score in model.score(texts, FRAMES)] == texts
     assert sum(map(len, sent)) <= 5
-    assert all(a.size * max(map(len, a.flat)) <= predictor._MAX_CHARACTERS for a in sent)
+    assert all(a.size * max(map(len, a.flat)) <= packing.MAX_CHARACTERS for a in sent)
 
 
 @pytest.mark.parametrize(
@@ -78,3 +79,40 @@ def test_captions_come_best_first_and_as_many_as_the_beam_is_wide(runs):
     assert len(api.load(runs("s2vt").path, beam_width=2).caption([FRAMES])[0]) == 2
     with pytest.raises(UserError, match="beam_width"):
         api.load(runs("s2vt").path, beam_width=0)
+
+
+def test_a_blank_picture_gets_an_empty_caption_in_its_place(runs):
+    model, blank = api.load(runs("s2vt").path), Segment(FRAMES, range(6), blank=True)
+    found = model.caption(iter([blank, FRAMES, blank]))
+    empty = [predictor.Caption("", 0.0)]
+    assert found == [empty, model.caption([FRAMES])[0], empty]
+    assert model.caption(blank) == [empty]
+
+
+def test_only_the_frames_that_a_model_reads_are_sent(runs):
+    model = api.load(runs("s2vt").path)
+    whole = model.backend.call("score", text=["a cat"], frames=FRAMES[None], num_frames=[6])
+    assert len(model._frames_to_send(FRAMES)) == 4
+    assert model.score("a cat", FRAMES)[0].log_prob == pytest.approx(whole["log_prob"][0], abs=1e-5)
+
+
+def test_a_large_model_gets_smaller_requests():
+    clips = [np.zeros([1, 8])] * 40
+    sizes = {
+        parameters: [len(r) for r in packing.Budget.for_model(parameters).caption_requests(clips)]
+        for parameters in (0, 2**26, 10**12)
+    }
+    assert sizes == {0: [32, 8], 2**26: [16, 16, 8], 10**12: [1] * 40}
+
+
+def test_a_score_tells_its_words_and_unknown_tokens(model):
+    score, empty = model.score(["The zebra is playing!", ""], FRAMES)
+    assert score.words == ["the", "[UNK]", "is", "playing"]
+    assert score.token_words == [0, 1, 2, 3, 3, 4]
+    assert score.token_unknown == [False, True, False, False, False, False]
+    assert [score.tokens[part] for part in score.word_slices()[3:]] == [
+        ["play", "##ing"],
+        ["[EOS]"],
+    ]
+    assert (empty.words, empty.word_slices()) == ([], [slice(0, 1)])
+    assert model.score_nbest([["zebra a zebra"]], [None])[0][0].num_unknown == 2
