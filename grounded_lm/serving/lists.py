@@ -3,19 +3,20 @@
 A request has B rows, each a clip with up to N hypotheses. S of those are real.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from grounded_lm import limits
 from grounded_lm.data import sentences
-from grounded_lm.decoding import scoring
-from grounded_lm.models.contract import Model
+from grounded_lm.models.contract import Context, Model
 from grounded_lm.serving import checks
 from grounded_lm.serving.status import NO_SCORE, Status
 from grounded_lm.text.tokenizer import NO_TOKEN, Encoded, Tokenizer
 
 Outputs = dict[str, tf.Tensor]
+ScoreTree = Callable[[Context, sentences.Sentences], tf.Tensor]  # The model's token scores.
 
 # Words are padded to one length to be decoded. In a huge request, very long ones are shown cut.
 _MAX_PADDED_PIECES = 1 << 22
@@ -27,31 +28,31 @@ class Request(NamedTuple):
     num_hypotheses: tf.Tensor  # [B]
     frames: tf.Tensor  # [B, F, D]
     num_frames: tf.Tensor  # [B]
-    word_frames: tf.Tensor  # [B, N, W] the frame of each written word.
-    num_word_frames: tf.Tensor  # [B, N] 0 spreads a hypothesis evenly over the frames.
+    word_frames: tf.Tensor | None = None  # [B, N, W] the frame of each written word.
+    num_word_frames: tf.Tensor | None = None  # [B, N] 0 spreads a hypothesis evenly.
 
 
-def _piece_frames(
+def _real(values: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+    """From [B, any, ...] to [S, ...]. Slots that were not sent read as zeros."""
+    missing = tf.maximum(tf.reduce_max(slots[:, 1]), 0) + 1 - tf.shape(values)[1]
+    padding = [[0, 0], [0, tf.maximum(missing, 0)]] + [[0, 0]] * (len(values.shape) - 2)
+    return tf.gather_nd(tf.pad(values, padding), slots)
+
+
+def _by_word_frames(
     tokenizer: Tokenizer,
     texts: tf.Tensor,
     encoded: Encoded,
-    word_frames: tf.Tensor,
-    counts: tf.Tensor,
+    request: Request,
+    slots: tf.Tensor,
     num_frames: tf.Tensor,
 ) -> tuple[tf.RaggedTensor, tf.Tensor]:
     """The frame of each piece [S, (pieces)], and which texts have bad word frames [S]."""
-
-    def by_word() -> tuple[tf.Tensor, tf.Tensor]:
-        given, bad = checks.word_frames(word_frames, counts, num_frames)
-        frames, used = sentences.piece_frames(tokenizer, texts, encoded, given, num_frames)
-        return frames.values, bad | ((given.row_lengths() > 0) & ~used)
-
-    def evenly() -> tuple[tf.Tensor, tf.Tensor]:
-        frames = sentences.spread_evenly(encoded.pieces, num_frames)
-        return frames.values, tf.zeros_like(counts, tf.bool)
-
-    frames, bad = tf.cond(tf.reduce_any(tf.not_equal(counts, 0)), by_word, evenly)
-    return encoded.pieces.with_values(frames), bad
+    # An op cannot gather from a tensor with an empty axis, so that axis is padded for a moment.
+    frames = _real(tf.pad(request.word_frames, [[0, 0], [0, 0], [0, 1]]), slots)[:, :-1]
+    given, bad = checks.word_frames(frames, _real(request.num_word_frames, slots), num_frames)
+    piece_frames, used = sentences.piece_frames(tokenizer, texts, encoded, given, num_frames)
+    return piece_frames, bad | ((given.row_lengths() > 0) & ~used)
 
 
 def _words(tokenizer: Tokenizer, encoded: Encoded, laid_out: sentences.Sentences) -> Outputs:
@@ -78,7 +79,7 @@ def _words(tokenizer: Tokenizer, encoded: Encoded, laid_out: sentences.Sentences
     }
 
 
-def score(model: Model, tokenizer: Tokenizer, request: Request) -> Outputs:
+def score(model: Model, tokenizer: Tokenizer, score_tree: ScoreTree, request: Request) -> Outputs:
     """Every output but `status` [B] leads with [B, N]."""
     context, status = checks.clips(request.frames, request.num_frames, model.config.feature_width)
     shape = tf.shape(request.hypotheses)
@@ -89,28 +90,18 @@ def score(model: Model, tokenizer: Tokenizer, request: Request) -> Outputs:
     slots = tf.cast(tf.where(wanted), tf.int32)  # [S, 2]
     clip = slots[:, 0]
 
-    def real(values: tf.Tensor) -> tf.Tensor:
-        """From [B, any, ...] to [S, ...]. Slots that were not sent read as zeros."""
-        missing = tf.maximum(shape[1] - tf.shape(values)[1], 0)
-        padding = [[0, 0], [0, missing]] + [[0, 0]] * (len(values.shape) - 2)
-        return tf.gather_nd(tf.pad(values, padding), slots)
-
     texts, encoded, text_status = checks.texts(tokenizer, tf.gather_nd(request.hypotheses, slots))
     piece_frames = None
-    if model.config.aligned:
-        word_frames = real(tf.pad(request.word_frames, [[0, 0], [0, 0], [0, 1]]))
-        counts = tf.where(text_status > 0, 0, real(request.num_word_frames))
+    if request.word_frames is not None:
         num_frames = tf.gather(context.num_frames, clip)
-        piece_frames, bad = _piece_frames(
-            tokenizer, texts, encoded, word_frames[:, :-1], counts, num_frames
-        )
-        text_status += checks.flag(bad, Status.BAD_WORD_FRAMES)
+        piece_frames, bad = _by_word_frames(tokenizer, texts, encoded, request, slots, num_frames)
+        text_status += checks.flag(bad & tf.equal(text_status, 0), Status.BAD_WORD_FRAMES)
     status = tf.maximum(status, tf.math.unsorted_segment_max(text_status, clip, shape[0]))
 
     laid_out = sentences.from_pieces(
         tokenizer, encoded.pieces, clip, context.num_frames, model.config.frame_lag, piece_frames
     )
-    scores = scoring.score_tree(model, context, laid_out)
+    scores = score_tree(context, laid_out)
     tokens = tf.where(laid_out.mask, laid_out.targets, NO_TOKEN)
     unknown = tf.zeros_like(tokens)
     if tokenizer.unknown_id is not None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 import tensorflow as tf
 
 from grounded_lm.config import SearchConfig
-from grounded_lm.decoding import consensus
-from grounded_lm.models.contract import Model
+from grounded_lm.data.sentences import Sentences
+from grounded_lm.decoding import consensus, scoring
+from grounded_lm.models.contract import Context, Model
 from grounded_lm.serving import checks, lists
 from grounded_lm.serving.lists import Outputs
 from grounded_lm.serving.status import NO_SCORE, Status
@@ -42,14 +43,15 @@ def build(model: Model, tokenizer: Tokenizer, config: SearchConfig) -> dict[str,
     width = model.config.feature_width
     video = (tf.TensorSpec([None, None, width or None], tf.float32, "frames"), _NUM_FRAMES)
 
-    # The scoring signatures share this function, so the model is traced and saved once.
-    @_signature(*_LISTS, *video, *_WORD_FRAMES)
-    def score_lists(*inputs: tf.Tensor) -> Outputs:
-        return lists.score(model, tokenizer, lists.Request(*inputs))
+    # The scoring signatures share these functions, so the model is traced and saved once.
+    @tf.function(autograph=False)
+    def score_tree(context: Context, sentences: Sentences) -> tf.Tensor:
+        return scoring.score_tree(model, context, sentences)
 
-    def without_times(hypotheses: tf.Tensor, *others: tf.Tensor) -> Outputs:
-        none = tf.zeros(tf.shape(hypotheses), tf.int32)
-        return score_lists(hypotheses, *others, none[..., None], none)
+    def score_lists(*inputs: tf.Tensor) -> Outputs:
+        return lists.score(model, tokenizer, score_tree, lists.Request(*inputs))
+
+    without_times = _signature(*_LISTS, *video)(score_lists)
 
     def one_each(text: tf.Tensor, frames: tf.Tensor, num_frames: tf.Tensor) -> Outputs:
         outputs = without_times(text[:, None], tf.ones_like(num_frames), frames, num_frames)
@@ -86,14 +88,16 @@ def build(model: Model, tokenizer: Tokenizer, config: SearchConfig) -> dict[str,
         # The server pads frames to the widest request's, so each row has to state its own width.
         right_width = tf.equal(frame_width, width) & (tf.shape(frames)[2] >= width)
         bad = (num_frames > 0) & ~right_width & (width > 0)
-        outputs = score_lists(
+        inputs = (
             hypotheses,
             tf.where(bad, 0, num_hypotheses),
             checks.to_width(frames, width),
             num_frames,
-            word_frames,
-            num_word_frames,
         )
+        if model.config.aligned:
+            outputs = score_lists(*inputs, word_frames, num_word_frames)
+        else:
+            outputs = without_times(*inputs)
         return {**outputs, "status": tf.where(bad, int(Status.BAD_WIDTH), outputs["status"])}
 
     @_signature(*video)

@@ -4,7 +4,7 @@ TF Serving 2.20 is built without ICU's data, so case and accents are folded by t
 """
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import tensorflow as tf
@@ -42,6 +42,13 @@ def look_up(sorted_keys: np.ndarray, queries: tf.Tensor) -> tuple[tf.Tensor, tf.
     keys = tf.constant(sorted_keys, queries.dtype)
     place = tf.minimum(tf.searchsorted(keys, queries), len(sorted_keys) - 1)
     return place, tf.equal(tf.gather(keys, place), queries)
+
+
+def out_of_line(function: Callable, *specs: tf.TensorSpec) -> Callable:
+    """Makes a rare branch one op of a graph. Inlined, each of its ops costs time on every call."""
+    return tf.function(
+        function, specs, autograph=False, experimental_attributes={"_noinline": True}
+    )
 
 
 def _fold_characters(points: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -85,19 +92,20 @@ def _compose(points: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     )
 
 
+def _fold_by_tables(texts: tf.Tensor) -> tf.Tensor:
+    decoded = tf.strings.unicode_decode(texts, "UTF-8")
+    points, rows = _compose(*_fold_characters(decoded.values, decoded.value_rowids()))
+    by_text = tf.RaggedTensor.from_value_rowids(points, rows, decoded.nrows(), validate=False)
+    return tf.strings.unicode_encode(by_text, "UTF-8")
+
+
+_FOLD_BY_TABLES = out_of_line(_fold_by_tables, tf.TensorSpec([None], tf.string))
+
+
 def _fold(texts: tf.Tensor) -> tf.Tensor:
-    """`normalization.fold` for texts [B]. Only texts beyond ASCII need the tables."""
-    beyond_ascii = tf.where(~tf.strings.regex_full_match(texts, r"[[:ascii:]]*"))
-    lower = tf.strings.lower(texts)
-
-    def by_tables() -> tf.Tensor:
-        decoded = tf.strings.unicode_decode(tf.gather_nd(texts, beyond_ascii), "UTF-8")
-        points, rows = _compose(*_fold_characters(decoded.values, decoded.value_rowids()))
-        by_text = tf.RaggedTensor.from_value_rowids(points, rows, decoded.nrows(), validate=False)
-        folded = tf.strings.unicode_encode(by_text, "UTF-8")
-        return tf.tensor_scatter_nd_update(lower, beyond_ascii, folded)
-
-    return tf.cond(tf.size(beyond_ascii) > 0, by_tables, lambda: lower)
+    """`normalization.fold` for texts [B]. ASCII needs no tables."""
+    all_ascii = tf.reduce_all(tf.strings.regex_full_match(texts, r"[[:ascii:]]*"))
+    return tf.cond(all_ascii, lambda: tf.strings.lower(texts), lambda: _FOLD_BY_TABLES(texts))
 
 
 def _rewrite_and_split(texts: tf.Tensor, rewrites: Iterable[tuple[str, str]]) -> tf.RaggedTensor:

@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -116,21 +117,35 @@ class WordPieces:
         word = tf.gather(points.value_rowids(), tf.gather(character, kept))
         return tf.RaggedTensor.from_value_rowids(ids, word, points.nrows(), validate=False)
 
-    def split_pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
-        """Maps normalised words [W] to ids [W, (pieces)]."""
-        pieces = self._longest_match.tokenize(words)
-        if not self._byte_ids:
-            return pieces
-        unknown = tf.equal(tf.gather(pieces.values, pieces.row_starts()), UNK)
+    @functools.cached_property
+    def _with_spelling(self) -> Callable:
+        """Maps words [W], their pieces and which are unknown [W] to pieces without UNK."""
 
-        def respelled() -> tf.RaggedTensor:
+        def respell(words: tf.Tensor, pieces: tf.RaggedTensor, unknown: tf.Tensor) -> Any:
             spelled = self._spell_out(tf.gather(words, tf.where(unknown)[:, 0]))
             # Its rows are put after those of `pieces`, and each word takes one of the two.
             spelled_row = tf.size(words) + tf.cumsum(tf.cast(unknown, tf.int32), exclusive=True)
             rows = tf.where(unknown, spelled_row, tf.range(tf.size(words)))
             return tf.gather(tf.concat([pieces, spelled], axis=0), rows)
 
-        return tf.cond(tf.reduce_any(unknown), respelled, lambda: pieces)
+        return splitting.out_of_line(
+            respell,
+            tf.TensorSpec([None], tf.string),
+            tf.RaggedTensorSpec([None, None], tf.int32),
+            tf.TensorSpec([None], tf.bool),
+        )
+
+    def split_pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
+        """Maps normalised words [W] to ids [W, (pieces)]."""
+        pieces = self._longest_match.tokenize(words)
+        if not self._byte_ids:
+            return pieces
+        unknown = tf.equal(tf.gather(pieces.values, pieces.row_starts()), UNK)
+        return tf.cond(
+            tf.reduce_any(unknown),
+            lambda: self._with_spelling(words, pieces, unknown),
+            lambda: pieces,
+        )
 
     def encode(self, texts: tf.Tensor) -> Encoded:
         words = splitting.split_words(texts, self.normalization)
