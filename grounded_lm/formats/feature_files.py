@@ -1,6 +1,7 @@
 """Precomputed features. `FILE#NAME` addresses one video in a file that holds many."""
 
 import contextlib
+import itertools
 import os
 import re
 import struct
@@ -16,6 +17,7 @@ from grounded_lm.errors import MediaError
 from grounded_lm.formats import youtube8m
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".tfrecord", ".tfrecords")
+# The shortest path that ends in one of the suffixes and is followed by "#", and then the name.
 _ADDRESS = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))#(.*)", re.IGNORECASE)
 _USUAL_NAMES = ("features", "feature", "feats", "feat")
 _DAMAGE = (OSError, ValueError, EOFError, IndexError, TypeError, SyntaxError, struct.error)
@@ -58,10 +60,16 @@ def names(path: str) -> list[str]:
 
 
 def _choose(path: str, found: Any) -> str:
-    usual = list(found) if len(found) == 1 else [name for name in _USUAL_NAMES if name in found]
-    if not usual:
-        raise MediaError(path, f"holds {len(found):,} arrays. Name one, as in FILE#NAME")
-    return str(usual[0])
+    """The only array, or the only one with a usual name."""
+    candidates = list(found)
+    if len(candidates) > 1:
+        candidates = [name for name in _USUAL_NAMES if name in found]
+    if len(candidates) != 1:
+        some = ", ".join(map(repr, itertools.islice(found, 3)))
+        raise MediaError(
+            path, f"holds {len(found):,} arrays, such as {some}. Name one, as in FILE#NAME"
+        )
+    return str(candidates[0])
 
 
 def read(address: str) -> np.ndarray:

@@ -6,10 +6,14 @@ import glob
 import hashlib
 import json
 import os
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from grounded_lm.errors import UserError
 from grounded_lm.storage import files
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +81,37 @@ def weight_files(folder: str) -> list[str]:
             f"{folder} has no model.safetensors or model.weights.h5. Pickled weights are not read."
         )
     return [os.path.join(folder, name) for name in sorted(names)]
+
+
+@contextlib.contextmanager
+def tensors(folder: str, prefix: str = "") -> Iterator[Callable[[str], "np.ndarray"]]:
+    """Gives a function from a name, which the files may put `prefix` before, to a float32 tensor.
+
+    A ValueError inside the block counts as weights that do not fit the model.
+    """
+    import ml_dtypes  # noqa: F401  Lets NumPy read bfloat16.
+    import safetensors
+
+    holders: dict[str, Any] = {}  # The open file of each tensor.
+
+    def read(name: str) -> "np.ndarray":
+        stored = name if name in holders else prefix + name
+        if stored not in holders:
+            raise UserError(f"the weights in {folder} lack {name}. Restore the folder.")
+        return holders[stored].get_tensor(stored).astype("float32", copy=False)
+
+    try:
+        with contextlib.ExitStack() as stack:
+            for path in weight_files(folder):
+                holder = stack.enter_context(safetensors.safe_open(path, "np"))
+                holders.update(dict.fromkeys(holder.keys(), holder))
+            yield read
+    except (safetensors.SafetensorError, ValueError) as error:
+        cause = str(error).strip().split("\n")[0]
+        raise UserError(
+            f"the weights in {folder} are damaged or do not fit its config.json ({cause}). "
+            "Restore the folder."
+        ) from error
 
 
 def weights_hash(folder: str) -> str:

@@ -4,17 +4,27 @@ import collections
 import contextlib
 import fractions
 import math
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from grounded_lm.errors import MediaError
-from grounded_lm.video import sampling, timeline
+from grounded_lm.storage import files
+from grounded_lm.video import sampling, stills, timeline
 from grounded_lm.video.sampling import SECOND, TOLERANCE
+from grounded_lm.video.scaling import Scaler, SideRule
 
 _THREADED_PIXELS = 1280 * 720  # Smaller frames decode faster than any encoder takes them.
+_SKIMMED_RATE = 20  # Frames a second. From here up, `skim` can do without a few in a row.
+
+
+def _decode_packet(codec: av.VideoCodecContext, packet: av.Packet | None) -> list[av.VideoFrame]:
+    """None drains the decoder. A player carries on past a damaged packet, and so does this."""
+    with contextlib.suppress(av.InvalidDataError):
+        return codec.decode(packet)
+    return []
 
 
 class Video:
@@ -23,23 +33,37 @@ class Video:
     def __init__(self, path: str, until: float = math.inf) -> None:
         self.path = path
         self.timeline = timeline.scan(path, until)
-        self._scaler = VideoReformatter()
+        self.length, self.cut = self.timeline.length, self.timeline.cut
         self._pixel_shape = fractions.Fraction(1)
 
     def images(
-        self, moments: Sequence[int], scaled: Callable[[int, int], int], interpolation: str
+        self, moments: Sequence[int], scaled: SideRule, interpolation: str
     ) -> Iterator[np.ndarray]:
-        """Upright RGB [H, W, 3] at rising `moments`, where `scaled(side, shorter)` sizes it."""
+        """Upright uint8 RGB [H, W, 3] at each of the rising `moments`."""
+        scaler = Scaler(self.path, scaled, interpolation)
         times = (np.array(moments, float) + TOLERANCE) / SECOND
         done = 0
-        for method in (self._sparse, self._dense) if self.timeline.exact else (self._dense,):
-            if done < len(times):
-                for frame in method(times[done:]):
-                    done += 1
-                    yield self._upright(frame, scaled, interpolation)
+        if self.timeline.exact and len(times):
+            for frame in self._sparse(times):
+                done += 1
+                yield scaler.picture(frame, self._pixel_shape)
+        if done < len(times):
+            for frame in self._dense(times[done:]):
+                yield scaler.picture(frame, self._pixel_shape)
+
+    def skim(self, scaled: SideRule, interpolation: str) -> Iterator[tuple[float, np.ndarray]]:
+        """The second and picture of each frame, apart from some that no other frame refers to."""
+        scaler = Scaler(self.path, scaled, interpolation)
+        can_skip = self.timeline.exact and len(self.timeline.times) >= _SKIMMED_RATE * self.length
+        for second, frame in self._in_order(every_frame=not can_skip):
+            if math.isfinite(second):
+                yield second, scaler.picture(frame, self._pixel_shape)
 
     def _decode(self, needed: np.ndarray, wanted: np.ndarray) -> Iterator[av.VideoFrame]:
-        """Decodes the `needed` packets. A frame's `pts` becomes the number of its packet."""
+        """Decodes the `needed` packets, of which only the `wanted` ones must give a frame.
+
+        A frame's `pts` becomes the number of its packet.
+        """
         with timeline.opened(self.path) as container:
             stream = timeline.picture_stream(container, self.path)
             self._pixel_shape = stream.sample_aspect_ratio or self._pixel_shape
@@ -56,46 +80,41 @@ class Video:
                 packet.pts = packet.dts = number
                 if can_skip:
                     codec.skip_frame = "DEFAULT" if wanted[number] else "NONREF"
-                # A player carries on past a damaged packet.
-                with contextlib.suppress(av.InvalidDataError):
-                    yield from codec.decode(packet)
+                yield from _decode_packet(codec, packet)
                 if number == last or not needed[number + 1]:
-                    with contextlib.suppress(av.InvalidDataError):
-                        yield from codec.decode(None)
+                    yield from _decode_packet(codec, None)
                     codec.flush_buffers()
 
     def _sparse(self, times: np.ndarray) -> Iterator[av.VideoFrame]:
         """Decodes from the keyframe before each wanted frame. Stops if one does not come out."""
         shown = self.timeline.times
-        order = np.argsort(shown, kind="stable")
-        targets = order[np.maximum(np.searchsorted(shown[order], times, "right") - 1, 0)]
-        keys = np.union1d([0], np.flatnonzero(self.timeline.keyframes))
-        needed, wanted = np.zeros((2, len(shown)), bool)
+        targets = self.timeline.packets_shown_at(times)
+        wanted = np.zeros(len(shown), bool)
         wanted[targets] = True
-        for target in np.flatnonzero(wanted):
-            key = np.searchsorted(keys, target, "right") - 1
-            # A frame shown before its keyframe refers to the group before that.
-            key -= key > 0 and shown[keys[key]] > shown[target]
-            needed[keys[key] : target + 1] = True
         queue = collections.deque(targets.tolist())
-        for frame in self._decode(needed, wanted):
+        for frame in self._decode(self.timeline.packets_needed_for(targets), wanted):
             while queue and queue[0] == frame.pts and not frame.is_corrupt:
                 queue.popleft()
                 yield frame
             if not queue or (frame.pts is not None and shown[frame.pts] > shown[queue[0]]):
                 return
 
+    def _in_order(self, every_frame: bool = True) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Decodes from the start, and gives each frame with the second at which it is due."""
+        shown = self.timeline.times
+        rising = np.sort(shown)
+        needed = np.ones(len(shown), bool)
+        for count, frame in enumerate(self._decode(needed, needed & every_frame)):
+            if self.timeline.exact and frame.pts is not None:
+                yield shown[frame.pts], frame
+            else:
+                yield rising[min(count, len(rising) - 1)], frame
+
     def _dense(self, times: np.ndarray) -> Iterator[av.VideoFrame]:
         """Decodes every frame, and holds each until the next is due."""
-        shown = self.timeline.times
-        in_order = np.sort(shown)
-        everything = np.ones(len(shown), bool)
-        queue, held = collections.deque(times.tolist()), None
-        for count, frame in enumerate(self._decode(everything, everything)):
-            if self.timeline.exact and frame.pts is not None:
-                due = shown[frame.pts]
-            else:
-                due = in_order[min(count, len(shown) - 1)]
+        queue = collections.deque(times.tolist())
+        held = None
+        for due, frame in self._in_order():
             while queue and queue[0] < due:
                 queue.popleft()
                 yield held or frame
@@ -104,47 +123,58 @@ class Video:
             held = frame
         if held is None:
             raise MediaError(self.path, "has no frame that can be decoded")
-        if queue[-1] > due + 1 and in_order[np.isfinite(in_order)][-1] > due + 1:
+        shown = self.timeline.times
+        if min(queue[-1], shown[np.isfinite(shown)].max()) > due + 1:
             raise MediaError(self.path, f"is damaged: nothing decodes after {due:.1f} s")
         yield from [held] * len(queue)
 
-    def _upright(
-        self, frame: av.VideoFrame, scaled: Callable[[int, int], int], interpolation: str
-    ) -> np.ndarray:
-        width, height = round(frame.width * self._pixel_shape), frame.height
-        timeline.require_size(self.path, width, height)
-        # The display matrix takes the stored point (x, y) to (ax + cy, bx + dy).
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
-        turned = abs(b) > abs(a)
-        try:
-            image = self._scaler.reformat(
-                frame,
-                scaled(width, min(width, height)),
-                scaled(height, min(width, height)),
-                "rgb24",
-                interpolation=interpolation.upper(),
-                threads=1,
-            ).to_ndarray()
-        except av.FFmpegError as error:
-            raise MediaError(self.path, f"cannot be turned to RGB ({error.strerror})") from error
-        image, across, down = (image.swapaxes(0, 1), c, b) if turned else (image, a, d)
-        return image[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+
+class FrameFolder:
+    """A folder of images as a video. Like the rows of a feature file, image i starts at i/rate."""
+
+    cut = False
+
+    def __init__(self, path: str, rate: float) -> None:
+        self.path, self._rate = path, rate
+        self._files = stills.paths(path)
+        self.length = len(self._files) / rate
+
+    def images(
+        self, moments: Sequence[int], scaled: SideRule, interpolation: str
+    ) -> Iterator[np.ndarray]:
+        for row in sampling.rows_at(moments, self._rate, len(self._files)):
+            try:
+                [image] = Video(self._files[row]).images([0], scaled, interpolation)
+            except MediaError as error:
+                name = os.path.basename(self._files[row])
+                raise MediaError(self.path, f"holds {name}, which {error.reason}") from error
+            yield image
+
+    def skim(self, scaled: SideRule, interpolation: str) -> Iterator[tuple[float, np.ndarray]]:
+        seconds = [row / self._rate for row in range(len(self._files))]
+        moments = [round(second * SECOND) for second in seconds]
+        return zip(seconds, self.images(moments, scaled, interpolation), strict=True)
 
 
-def duration(path: str) -> float:
+def open_video(path: str, rate: float, until: float = math.inf) -> Video | FrameFolder:
+    """A video file, or a folder of images that holds `rate` of them for each second."""
+    return FrameFolder(path, rate) if files.is_folder(path) else Video(path, until)
+
+
+def duration(path: str, rate: float = 1.0) -> float:
     """The seconds that a player would take."""
-    return timeline.scan(path).length
+    return open_video(path, rate).length
 
 
 def thumbnails(
-    path: str, start: float, end: float | None, count: int, height: int
+    path: str, start: float, end: float | None, count: int, size: int, rate: float = 1.0
 ) -> list[np.ndarray]:
-    """Upright uint8 RGB images from the middles of `count` equal parts of a segment."""
-    video = Video(path, math.inf if end is None else end)
-    end = video.timeline.length if end is None else min(end, video.timeline.length)
+    """Pictures from the middles of `count` equal parts of a segment, `size` on the shorter side."""
+    until = math.inf if end is None else end
+    video = open_video(path, rate, until)
+    end = min(until, video.length)
     if not 0 <= start <= end:
         raise MediaError(path, f"has no segment from {start:g} s to {end:g} s")
     moments = sampling.middles(start, end, count)
-    images = video.images(moments, lambda side, shorter: side * height // shorter, "bicubic")
+    images = video.images(moments, lambda side, shorter: side * size // shorter, "bicubic")
     return [np.ascontiguousarray(image) for image in images]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from grounded_lm.video.encoders import Encoder
 
 _BATCHES_AHEAD = 4
+_PARTS = 9  # Of a span that seems blank, each of which gets a look.
 
 
 @dataclasses.dataclass
@@ -77,8 +78,8 @@ def _decode(recipe: Preprocessing, requests: Iterable[Request]) -> Iterator[_Fra
     for request in requests:
         try:
             if not request.error and not request.is_complete():
-                video = decode.Video(request.path, request.until)
-                request.length, request.cut = video.timeline.length, video.timeline.cut
+                video = decode.open_video(request.path, request.rate, request.until)
+                request.length, request.cut = video.length, video.cut
                 moments = request.missing()
                 request.to_encode = len(moments)
                 images = video.images(moments, recipe.scaled, recipe.interpolation)
@@ -160,3 +161,23 @@ def segments(encoder: "Encoder", request: Request) -> Iterator[Segment]:
             for moment in moments:
                 if not uses[moment]:
                     del request.features[moment]
+
+
+def look_elsewhere(encoder: "Encoder", request: Request, span: Span) -> Segment | None:
+    """The part of a span nearest to its middle that is not blank, if there is one."""
+    start, end = span[0], math.inf if span[1] is None else span[1]
+    video = decode.open_video(request.path, request.rate, end)
+    end = min(end, video.length)
+    recipe = encoder.preprocessing
+    moments = sampling.middles(start, end, _PARTS)
+    images = video.images(moments, recipe.scaled, recipe.interpolation)
+    parts = [part for part, image in enumerate(images) if not blank.is_blank(recipe.crop(image))]
+    if not parts:
+        return None
+    part = min(parts, key=lambda part: abs(part - _PARTS // 2))
+    step = (end - start) / _PARTS
+    shown = (start + part * step, start + (part + 1) * step)
+    [segment] = segments(
+        encoder, Request(request.path, [shown], request.rate, end, request.max_frames)
+    )
+    return segment

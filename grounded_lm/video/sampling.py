@@ -67,14 +67,19 @@ def frame_at(sampled: Sequence[int], seconds: float) -> int:
     return max(bisect.bisect_right(sampled, seconds * SECOND + TOLERANCE) - 1, 0)
 
 
+def rows_at(sampled: Sequence[int], rate: float, count: int) -> list[int]:
+    """Which of `count` rows is shown at each moment, if row i starts at i/rate."""
+    # The extra microsecond undoes the rounding of a moment that is a row's start.
+    return [min(math.floor((moment + 1) * rate / SECOND), count - 1) for moment in sampled]
+
+
 def stored_segment(
     address: str, values: np.ndarray, span: Span, rate: float, max_frames: int = 0
 ) -> tuple[list[int], np.ndarray]:
     """The moments of a span and their float16 features. Row i of `values` starts at i/rate."""
     sampled = moments(address, span, rate, len(values) / rate, max_frames=max_frames)
-    rows = [min(math.floor((m + 1) * rate / SECOND), len(values) - 1) for m in sampled]
     with np.errstate(over="ignore"):
-        frames = values[rows].astype(np.float16)
+        frames = values[rows_at(sampled, rate, len(values))].astype(np.float16)
     if not np.isfinite(frames).all():
         raise MediaError(address, "holds NaN, infinity or a value past 65,504")
     return sampled, frames

@@ -2,6 +2,7 @@ import pathlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from grounded_lm.errors import UserError
 from grounded_lm.video import decode, sampling, timeline
@@ -11,8 +12,8 @@ pytestmark = needs_ffmpeg
 
 
 def ours(path, span=(0.0, None), rate=1):
-    video = decode.Video(str(path))
-    moments = sampling.moments(path, span, rate, video.timeline.length, video.timeline.cut)
+    video = decode.open_video(str(path), rate)
+    moments = sampling.moments(path, span, rate, video.length, video.cut)
     return np.stack(
         list(video.images(moments, lambda side, shorter: side * 64 // shorter, "bicubic"))
     )
@@ -77,8 +78,7 @@ def test_an_edit_list_hides_the_frames_before_the_cut(tmp_path):
 
 def test_a_clock_that_starts_again_does_not_fold_the_video(tmp_path):
     halves = [render(tmp_path / f"{hue}.ts", "-c:v libx264", 3, hue=hue) for hue in (0, 100)]
-    joined = tmp_path / "joined.ts"
-    joined.write_bytes(b"".join(pathlib.Path(half).read_bytes() for half in halves))
+    joined = join(tmp_path / "joined.ts", halves)
     assert_same(ours(joined), np.concatenate([player_frames(half, 96, 64) for half in halves]))
 
 
@@ -138,6 +138,77 @@ def test_unreadable_files_say_why(tmp_path):
     for name, reason in reasons.items():
         with pytest.raises(UserError, match=f"{name} {reason}"):
             decode.duration(str(tmp_path / name))
+
+
+def join(path, parts):
+    path.write_bytes(b"".join(pathlib.Path(part).read_bytes() for part in parts))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        ("ts", "-c:v libx264 -bf 0"),
+        ("ts", "-c:v libx264 -bf 3"),
+        ("ts", "-c:v libx264 -mpegts_start_pid {pid}"),
+        ("ts", "-c:v libx264 -output_ts_offset {offset}"),
+        ("mpg", "-c:v mpeg2video -q:v 2 -bf 2"),
+    ],
+)
+@pytest.mark.parametrize("seconds", [0.5, 1])
+def test_short_joined_recordings_follow_each_other(tmp_path, suffix, options, seconds):
+    parts, expected = [], []
+    for n in range(3):
+        own = options.format(pid=300 + 10 * n, offset=0.2 * n)
+        parts.append(render(tmp_path / f"{n}.{suffix}", own, seconds, rate=30, hue=80 * n))
+        expected.append(player_frames(parts[-1], 96, 64, rate=2))
+    joined = join(tmp_path / f"joined.{suffix}", parts)
+    assert decode.duration(str(joined)) == pytest.approx(3 * seconds, abs=0.01)
+    assert_same(ours(joined, rate=2), np.concatenate(expected))
+
+
+@pytest.mark.parametrize("matrix", [0, 3, 4, 7, 8, 9, 10, 11, 12, 13, 14])
+def test_a_rare_colour_matrix_gives_frames(tmp_path, matrix):
+    tag = f"-bsf:v h264_metadata=matrix_coefficients={matrix}"
+    path = render(tmp_path / "tagged.mp4", tag, seconds=1)
+    # A newer ffmpeg command refuses these tags too, so it gets the one that stands in for each.
+    usual = {4: 4, 7: 7, 9: 9, 10: 9}.get(matrix, 6)
+    reference = render(tmp_path / "usual.mp4", tag.replace(f"={matrix}", f"={usual}"), seconds=1)
+    assert_same(ours(path), player_frames(reference, 96, 64))
+
+
+@pytest.mark.parametrize("suffix", ["png", "JPG", "bmp", "webp", "tif"])
+def test_a_folder_of_images_is_a_video_in_the_order_of_their_numbers(tmp_path, suffix):
+    expected = player_frames(render(tmp_path / "clip.mp4", seconds=1.2), 96, 64, rate=10)
+    folder = tmp_path / "100%d"
+    (folder / "other").mkdir(parents=True)
+    (folder / "notes.txt").touch()
+    (folder / f"other/frame0.{suffix}").touch()
+    for number, image in enumerate(expected, 1):
+        options = {"JPG": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
+        Image.fromarray(image).save(folder / f"frame{number}.{suffix}", **options)
+    assert_same(ours(folder, rate=3), expected)
+    assert_same(ours(folder, (3.0, 3.9), rate=3), expected[9:])
+
+
+def test_an_image_is_turned_as_its_exif_says(tmp_path):
+    [upright] = player_frames(render(tmp_path / "clip.mp4", seconds=1), 96, 64)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "1.jpg", exif=exif, quality=100)
+    assert_same(ours(tmp_path), upright[None])
+
+
+def test_a_folder_that_is_no_video_says_why(tmp_path):
+    with pytest.raises(UserError, match="is a folder without images"):
+        ours(tmp_path)
+    (tmp_path / "img_1.jpg").write_text("no picture")
+    with pytest.raises(UserError, match=r"holds img_1\.jpg, which"):
+        ours(tmp_path)
+    for name in ("img_2.jpg", "flow_x_1.jpg"):
+        (tmp_path / name).touch()
+    with pytest.raises(UserError, match=r"such as flow_x_1\.jpg and img_1\.jpg"):
+        ours(tmp_path)
 
 
 @pytest.mark.parametrize(("limit", "message"), [("MAX_PIXELS", "96x64"), ("MAX_SECONDS", "hours")])

@@ -76,6 +76,43 @@ def siglip(seed=0):
     return config, dict(tensors), processor
 
 
+def dinov2_with_registers(seed=0):
+    tensors = Tensors(seed)
+    tensors.dense("embeddings.patch_embeddings.projection", WIDTH, 3, PATCH, PATCH)
+    tensors.add("embeddings.position_embeddings", 1, 1 + (SIZE // PATCH) ** 2, WIDTH)
+    tensors.add("embeddings.cls_token", 1, 1, WIDTH)
+    tensors.add("embeddings.mask_token", 1, WIDTH)
+    tensors.add("embeddings.register_tokens", 1, 4, WIDTH, mean=np.linspace(-3, 3, WIDTH))
+    name = "encoder.layer.0"
+    for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
+        tensors.dense(f"{name}.attention.{part}", WIDTH, WIDTH)
+    for number in (1, 2):
+        tensors.norm(f"{name}.norm{number}")
+        tensors.add(f"{name}.layer_scale{number}.lambda1", WIDTH)
+    tensors.mlp(name)
+    tensors.norm("layernorm")
+    config = {
+        **SIZES,
+        "model_type": "dinov2_with_registers",
+        "num_hidden_layers": 1,
+        "num_register_tokens": 4,
+        "mlp_ratio": MLP // WIDTH,
+        "layerscale_value": 1.0,
+        "use_swiglu_ffn": False,
+        "hidden_dropout_prob": 0.0,
+        "drop_path_rate": 0.0,
+    }
+    return config, dict(tensors), {**STATISTICS, "size": {"shortest_edge": SIZE}}
+
+
+def picture(side):
+    """Rings, stripes and a slope, [1, side, side, 3], with no symmetry to hide a swapped axis."""
+    y, x = np.mgrid[:side, :side] / side
+    rings = np.cos(40 * np.hypot(x - 0.3, y - 0.6))
+    channels = [rings, np.sin(25 * x * x + 3 * y), 2 * y - 1]
+    return np.uint8(127.5 + 127 * np.stack(channels, axis=-1))[None]
+
+
 def write(folder, config, tensors, processor):
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))

@@ -2,12 +2,10 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import safetensors
 import tensorflow as tf
 
 from grounded_lm.errors import UserError
@@ -88,9 +86,9 @@ def _frozen_graph(checkpoint: Checkpoint) -> Any:
 def _vgg_dense_layers(folder: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """The kernels [in, out] and biases of fc6 and fc7, which the backbone leaves out."""
     layers = []
-    with safetensors.safe_open(os.path.join(folder, "model.safetensors"), "np") as stored:
+    with pretrained.tensors(folder) as read:
         for name in ("pre_logits.fc1", "pre_logits.fc2"):
-            weight, bias = stored.get_tensor(f"{name}.weight"), stored.get_tensor(f"{name}.bias")
+            weight, bias = read(f"{name}.weight"), read(f"{name}.bias")
             layers.append((weight.reshape(len(bias), -1).T, bias))
     return layers
 

@@ -1,16 +1,13 @@
 """Fills a tower from safetensors files, in which Transformers names and lays out the weights."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
-import safetensors
 import tensorflow as tf
 
-from grounded_lm.errors import UserError
 from grounded_lm.storage import pretrained
 from grounded_lm.video import architecture
 from grounded_lm.video.architecture import Architecture
@@ -128,24 +125,6 @@ _BUILDERS = {
 
 def load(folder: str, sizes: Architecture, dtype: str) -> towers.Tower:
     """Builds the tower whose weights are in `folder`."""
-    holders = {}  # The open file of each tensor.
-
-    def read(name: str) -> np.ndarray:
-        # A model saved with a classifier keeps its tower under the family's name.
-        stored = name if name in holders else f"{sizes.family}.{name}"
-        if stored not in holders:
-            raise UserError(f"the weights in {folder} lack {name}. Restore the folder.")
-        return holders[stored].get_tensor(stored).astype(np.float32, copy=False)
-
-    try:
-        with contextlib.ExitStack() as stack:
-            for path in pretrained.weight_files(folder):
-                holder = stack.enter_context(safetensors.safe_open(path, "np"))
-                holders.update(dict.fromkeys(holder.keys(), holder))
-            return _BUILDERS[sizes.family](sizes, dtype, read)
-    except (safetensors.SafetensorError, ValueError) as error:
-        cause = str(error).strip().split("\n")[0]
-        raise UserError(
-            f"the weights in {folder} are damaged or do not fit its config.json ({cause}). "
-            "Restore the folder."
-        ) from error
+    # A model saved with a classifier keeps its tower under the family's name.
+    with pretrained.tensors(folder, prefix=f"{sizes.family}.") as read:
+        return _BUILDERS[sizes.family](sizes, dtype, read)
