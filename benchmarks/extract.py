@@ -1,6 +1,6 @@
 """Frames per second of the whole `prepare` pipeline, to set beside peers/extract.py.
 
-usage: extract.py ENCODER OUT_DIR VIDEO...      e.g. ENCODER = efficientnet-b0
+usage: extract.py [--precision=float32] ENCODER OUT_DIR VIDEO...      e.g. ENCODER = dinov2-small
 
 As with the peer, the time leaves out imports and model loading. It covers reading a manifest,
 decoding, encoding, learning a vocabulary and writing the shards, with an empty feature cache.

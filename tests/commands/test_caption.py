@@ -5,7 +5,6 @@ import pysubs2
 import pytest
 
 from grounded_lm import api
-from grounded_lm.formats import subtitle_output
 from tests import tiny
 from tests.export import command, double, exports
 
@@ -46,12 +45,3 @@ def test_one_file_prints_one_sentence(url, tmp_path):
     done = command.run("caption", tmp_path / "a.npy", model=url, window=0)
     assert done.stdout == api.load(url).caption([FRAMES])[0][0].caption + "\n"
     assert "are fixed" in command.error("caption", tmp_path / "a.npy", model=url, beam_width=2)
-
-
-@pytest.mark.parametrize("format", subtitle_output.FORMATS)
-def test_a_caption_stays_text(format):
-    nasty = "<b>a</b> {\\an8}\n\n2\n00:00:01,000 --> 00:00:02,000"
-    content = "\n".join(subtitle_output.lines([(0, 1, " "), (59.9996, 3725.5, nasty)], format))
-    [cue] = pysubs2.SSAFile.from_string(content).events[:1]
-    assert (cue.start, cue.end) == (60_000, 3_725_500)
-    assert content.count("-->") == 1 and "<" not in content

@@ -26,6 +26,16 @@ def render(path, options="", seconds=4, rate=10, hue=0):
     return str(path)
 
 
+def shots(path, parts, rate=10):
+    """Joins test pictures, each given as an ffmpeg source and its seconds. "color" is black."""
+    graph = ""
+    for number, (source, seconds) in enumerate(parts):
+        graph += f"{source}{':' if '=' in source else '='}s=96x64:r={rate}:d={seconds}[{number}];"
+    graph += "".join(f"[{number}]" for number in range(len(parts)))
+    ffmpeg("-f", "lavfi", "-i", f"{graph}concat={len(parts)},format=yuv420p", path)
+    return str(path)
+
+
 def set_display_matrix(path, a, b, c, d):
     """Edits an MP4's track header, since ffmpeg's flags for this differ between versions."""
     content = bytearray(pathlib.Path(path).read_bytes())

@@ -1,3 +1,4 @@
+import pathlib
 import subprocess
 import sys
 
@@ -49,6 +50,16 @@ def test_youtube8m_records_are_dequantised(tmp_path):
     found = VideoReader(FeatureSpec(PRECOMPUTED, 1024)).features(f"{path}#wxyz")
     assert found.shape == (2, 1024)
     assert found[:, 0].tolist() == [-1.9921875, 2.0078125]
+    content = pathlib.Path(path).read_bytes()
+    pathlib.Path(path).write_bytes(content.replace(b"\xff" * 1024, b"\xfe" * 1024))
+    with pytest.raises(UserError, match="the record of wxyz is corrupt"):
+        VideoReader(FeatureSpec(PRECOMPUTED, 1024)).features(f"{path}#wxyz")
+
+
+def test_two_arrays_that_may_be_the_features_are_not_guessed_between(tmp_path):
+    np.savez(tmp_path / "a.npz", features=VALUES, feats=-VALUES)
+    with pytest.raises(UserError, match="such as 'features', 'feats'"):
+        READER.features(f"{tmp_path}/a.npz")
 
 
 @pytest.mark.parametrize(
