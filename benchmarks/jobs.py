@@ -87,7 +87,7 @@ def _tokenizer(size: int, texts: list[str]) -> Any:
 
 def set_up(job: str, folder: str) -> None:
     from export import writer
-    from grounded_lm.models.build import build_model
+    from grounded_lm.models.families import build_model
     from grounded_lm.runs import Run
 
     config = _config(job)
@@ -117,13 +117,16 @@ def _train(job: str, folder: str) -> float:
     import tensorflow as tf
 
     from grounded_lm.data.dataset import Dataset
+    from grounded_lm.data.training_data import TrainingData
     from grounded_lm.training import job as training
     from grounded_lm.training import strategies
     from grounded_lm.training.feeding import Feed
 
     config = _config(job)
-    feed = Feed([Dataset.open(folder)], config, strategies.connect())
-    stepper, batches = training.make_stepper(config, feed, None), feed.training()
+    dataset = Dataset.open(folder)
+    data = TrainingData([dataset], dataset.tokenizer)
+    feed = Feed(data, config, strategies.connect())
+    stepper, batches = training.make_stepper(config, data, feed, None), feed.training()
     rate, stop = tf.constant(config.train.learning_rate), tf.constant(0.0)
 
     def step(_: int) -> float:

@@ -4,15 +4,22 @@ import importlib
 import os
 from typing import Any
 
-__version__ = "0.1.0"
+from grounded_lm.errors import UserError as UserError
 
-# TensorFlow reads these once, on import. It leaves oneDNN off on many CPUs where it is faster.
+__version__ = "0.2.0"
+_FUNCTIONS = ("prepare", "train", "evaluate", "export", "load", "custom_objects")
+
+# TensorFlow reads these once, on import. It leaves oneDNN off on many CPUs where it is faster,
+# and would take all of a GPU's memory from the other processes.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def __getattr__(name: str) -> Any:
-    """Offers `grounded_lm.load` without making every import of the package pay for it."""
-    if name != "load":
+    """Offers the functions and the layers without making every import pay for them."""
+    if name == "layers":
+        return importlib.import_module("grounded_lm.layers")
+    if name not in _FUNCTIONS:
         raise AttributeError(f"module 'grounded_lm' has no attribute {name!r}")
-    return importlib.import_module("grounded_lm.api").load
+    return getattr(importlib.import_module("grounded_lm.api"), name)

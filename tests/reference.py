@@ -11,8 +11,9 @@ def log_softmax(x):
     return x - np.logaddexp.reduce(x, axis=-1, keepdims=True)
 
 
-def weights_of(layer):
-    return {name: w.numpy().astype("f8") for name, w in layer.named_weights().items()}
+def weights_of(model):
+    """By Keras's paths without the model's own name, such as `lstm_0/kernel`."""
+    return {w.path.removeprefix(f"{model.name}/"): w.numpy().astype("f8") for w in model.weights}
 
 
 class LSTM:
@@ -37,7 +38,7 @@ def embed_frame(w, frame):
 
 def language_model(w, fusion, tokens, frames):
     """Log-probabilities [T, V], where `frames` has one frame for each token."""
-    lower, upper, rows = LSTM(w, "lstms/0/"), LSTM(w, "lstms/1/"), []
+    lower, upper, rows = LSTM(w, "lstm_0/"), LSTM(w, "lstm_1/"), []
     for token, frame in zip(tokens, frames, strict=True):
         x = w["words/table"][token]
         v = None if fusion == "none" else embed_frame(w, frame)
@@ -61,7 +62,7 @@ def s2vt(w, tokens, frames):
     for frame in frames:
         upper(np.r_[lower(embed_frame(w, frame)), blank, 0], kernel)
     deep = "language_model/words/table" in w
-    text, rows = LSTM(w, "language_model/lstms/0/") if deep else None, []
+    text, rows = LSTM(w, "language_model/lstm_0/") if deep else None, []
     for token in tokens:
         hidden = upper(np.r_[lower(blank), w["words/table"][token], 1], kernel)
         if deep:

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import pathlib
 import re
@@ -6,7 +5,7 @@ import re
 import pytest
 
 from grounded_lm import config as configs
-from grounded_lm import presets
+from grounded_lm import presets, runs
 from grounded_lm.errors import UserError
 from tests import tiny
 
@@ -41,15 +40,40 @@ def test_an_unknown_preset_gets_a_suggestion():
 
 def test_a_mixture_survives_json():
     config = tiny.resolved("mixture")
-    assert configs.from_dict(json.loads(json.dumps(dataclasses.asdict(config)))) == config
+    assert runs.config_from_json(json.loads(json.dumps(runs.config_to_json(config)))) == config
+
+
+@pytest.mark.parametrize(
+    ("preset", "setting"),
+    [
+        ("lm_middle", "model.max_frames=3"),
+        ("lm_middle", "search.beam_width=2"),
+        ("lm_middle", "model.text_fusion=deep"),
+        ("lm_middle", "train.warmup=0.5"),
+        ("lm_best", "model.fusion=middle"),
+        ("lm_best", "model.feature_noise=1"),
+        ("lm_text", "train.video_dropout=0.5"),
+        ("lm_text", "model.frame_lag=0"),
+        ("s2vt", "model.layers=3"),
+        ("s2vt", "model.vector_loss_weight=1"),
+    ],
+)
+def test_a_setting_without_an_effect_is_refused(preset, setting):
+    with pytest.raises(UserError, match=f"{preset} (has no setting '|does not use ){setting[:9]}"):
+        configs.override(presets.get(preset), [setting])
+
+
+def test_one_setting_may_bring_another_into_use():
+    config = configs.override(presets.get("lm_text"), ["model.frame_lag=0", "model.fusion=late"])
+    assert (config.model.frame_lag, config.model.aligned) == (0, True)
 
 
 def test_every_setting_and_preset_is_documented():
     docs = pathlib.Path(__file__).parents[1] / "docs"
-    assert set(
-        re.findall(r"`((?:model|train|search)\.\w+)`", (docs / "settings.md").read_text())
-    ) == set(configs.SETTINGS)
+    names = set()
+    for config in presets.all_presets().values():
+        names |= configs.all_settings(config).keys()
+    listed = re.findall(r"`((?:model|train|search)\.\w+)`", (docs / "settings.md").read_text())
+    assert set(listed) == names
     models = (docs / "models.md").read_text()
-    assert [
-        name for name in presets.PRESETS if f"`{name.removesuffix('_paper')}`" not in models
-    ] == []
+    assert [n for n in presets.all_presets() if f"`{n.removesuffix('_paper')}`" not in models] == []

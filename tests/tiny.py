@@ -12,7 +12,9 @@ from grounded_lm import presets
 from grounded_lm.data import records
 from grounded_lm.data.dataset import INFO_FILE, Dataset, Split
 from grounded_lm.layers.phrases import BUCKETS
-from grounded_lm.models.build import build_model
+from grounded_lm.models import families
+from grounded_lm.models.grounded_lstm.settings import LSTMSettings
+from grounded_lm.models.mixture import mixture_config
 from grounded_lm.runs import Run
 from grounded_lm.storage import files
 from grounded_lm.text.word_pieces import RESERVED, WordPieces
@@ -71,40 +73,58 @@ def write_dataset(path, video=True, seed=0, sizes=(48, 7, 8)):
     return write_clips(path, splits, FEATURES if video else None)
 
 
+def shrunk(preset):
+    """The assignments that make a preset tiny."""
+    projection = f"model.projection={8 if getattr(preset.model, 'projection', 0) else 0}"
+    return usable(preset, [*SIZES, projection])
+
+
+def usable(preset, assignments):
+    return [each for each in assignments if each.split("=")[0] in configs.settable(preset)]
+
+
 def config(name, *assignments):
     """A preset at a tiny size, before training resolves it."""
     preset = presets.get(name)
-    projection = f"model.projection={8 if preset.model.projection else 0}"
-    return configs.override(preset, [*SIZES, projection, *assignments])
+    return configs.override(preset, [*shrunk(preset), *assignments])
 
 
 def resolved(name, *assignments):
+    """A config that is ready to build. Assignments that the preset does not use are left out."""
     if name == "mixture":
         members = (resolved("s2vt").model, resolved("s2vt_lm").model)
-        mixed = dataclasses.replace(resolved("s2vt"), preset=name)
-        return configs.update(mixed, "model", kind=name, members=members, weights=(0.7, 0.3))
-    tiny = config(name, *assignments)
-    return configs.update(
-        tiny,
-        "model",
-        vocabulary_size=len(TOKENIZER),
-        memory_clips=5 if tiny.model.kind == "memory" else 0,
-        feature_width=WIDTH if tiny.model.wants_video else 0,
-        members=(resolved("s2vt_lm").model,) if tiny.model.text_fusion == "deep" else (),
-    )
+        mixed = mixture_config(members, (0.7, 0.3))
+        return dataclasses.replace(resolved("s2vt"), preset=name, model=mixed)
+    tiny = config(name)
+    for assignment in assignments:
+        tiny = configs.override(tiny, usable(tiny, [assignment]))
+    width = WIDTH if tiny.model.wants_video else 0
+    tiny = configs.update(tiny, "model", vocabulary_size=len(TOKENIZER), feature_width=width)
+    if tiny.model.family == "memory":
+        return configs.update(tiny, "model", memory_clips=5)
+    if getattr(tiny.model, "text_fusion", "") == "deep":
+        return configs.update(tiny, "model", language_model=resolved("s2vt_lm").model)
+    return tiny
 
 
-def random_model(model_config, seed=0, precision="float32"):
+def random_model(settings, seed=0, precision="float32"):
     """A model in which no weight is zero, so that every path shows in its output."""
-    model, rng = build_model(model_config, precision), np.random.default_rng(seed)
-    for weight in model.named_weights().values():
-        if "float" in weight.dtype:
+    model, rng = families.build_model(settings, precision), np.random.default_rng(seed)
+    for weight in model.weights:
+        if "float" in weight.dtype and weight.shape != (BUCKETS,):
             weight.assign(rng.normal(0, 0.5, weight.shape).astype(weight.dtype))
-    if model_config.kind == "memory":
+    if settings.family == "memory":
         texts = list(rng.integers(3, len(TOKENIZER), (5, 20)))
         model.memory.adapt(rng.normal(size=(5, WIDTH)), np.array([0, 0, 1, 2, 3]), texts)
-        model.rarity.inverse_frequency.assign(np.ones(BUCKETS))
     return model
+
+
+# The presets that read the dataset's word pieces. A `_paper` one differs only in sizes and recipe.
+LSTM_PRESETS = [
+    name
+    for name, preset in presets.all_presets().items()
+    if isinstance(preset.model, LSTMSettings) and not name.endswith("_paper")
+]
 
 
 def write_run(path, name):

@@ -46,7 +46,7 @@ class Stream:
 
         def split(index: tf.Tensor, record: tf.Tensor) -> tf.data.Dataset:
             seed = tf.stack([number * self.lanes + lane, index + self.seed])
-            return self.batcher.groups(record, dataset.width, seed)
+            return self.batcher.groups(record, dataset, seed)
 
         turns = tf.data.Dataset.range(bounds[0], bounds[1])
         return turns.interleave(open_file, OPEN_FILES).enumerate().flat_map(split)

@@ -1,195 +1,116 @@
-"""The projected LSTM of Sak et al. (2014), with only the recurrence inside the time loop.
+"""The projected LSTM of Sak et al. (2014)."""
 
-Sequences are flat and time-major: N = T * B positions, step 0 of every row first.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from grounded_lm.layers.base import Layer
+from grounded_lm.layers import recurrence
+from grounded_lm.layers.base import cast, serializable
+from grounded_lm.layers.recurrence import Kernels, LSTMState
+from grounded_lm.layers.tree import Tree
 
 
-class Carry(NamedTuple):
-    hidden: tf.Tensor  # [B, H], after the projection.
-    cell: tf.Tensor  # [B, U]
+@serializable
+class ProjectedLSTM(keras.layers.Layer):
+    """An LSTM of `cell` units whose output is projected before it feeds the recurrence.
 
+    A `projection` of 0 gives a plain LSTM. The last `side_width` columns of the inputs have a
+    kernel of their own, so that a model can multiply them once for many rows.
 
-class Tree(NamedTuple):
-    """N positions that share prefixes. Step t holds positions splits[t] to splits[t + 1].
-
-    Any positions after the last step are spare.
+    `call` takes [B, T, I]. The zoo's models use its two halves, `gate_inputs` and `unroll`, on
+    flat positions: N = T * B, with step 0 of every row first, or the nodes of a prefix tree.
     """
 
-    splits: tf.Tensor  # [T + 1]
-    parents: tf.Tensor  # [N], counted within the step before, or within the initial state.
+    def __init__(self, cell: int, projection: int = 0, side_width: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.cell = cell
+        self.projection_width = projection
+        self.side_width = side_width
+        self.output_width = projection or cell
+        self.supports_masking = True
 
-
-class _Step(NamedTuple):
-    """One step's result, followed by what its gradient needs."""
-
-    hidden: tf.Tensor
-    cell: tf.Tensor
-    input_gate: tf.Tensor
-    forget_gate: tf.Tensor
-    candidate: tf.Tensor
-    output_gate: tf.Tensor
-    squashed: tf.Tensor
-    unprojected: tf.Tensor
-
-
-def _step(
-    drive: tf.Tensor, carry: Carry, recurrent: tf.Tensor, projection: tf.Tensor | None = None
-) -> _Step:
-    i, f, g, o = tf.split(drive + tf.matmul(carry.hidden, recurrent), 4, axis=1)
-    i, f, g, o = tf.sigmoid(i), tf.sigmoid(f), tf.tanh(g), tf.sigmoid(o)
-    cell = f * carry.cell + i * g
-    squashed = tf.tanh(cell)
-    unprojected = o * squashed
-    hidden = unprojected if projection is None else tf.matmul(unprojected, projection)
-    return _Step(hidden, cell, i, f, g, o, squashed, unprojected)
-
-
-def _flat(steps: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(steps, [-1, steps.shape[-1]])
-
-
-def _loop(body: Callable[..., Any], count: tf.Tensor, *values: Any) -> Any:
-    """Runs `values = body(t, *values)` for t below `count`. The number of rows may change."""
-
-    def loose(value: Any) -> tf.TensorShape | None:
-        return tf.TensorShape([None, value.shape[1]] if isinstance(value, tf.Tensor) else None)
-
-    return tf.while_loop(
-        lambda t, *_: t < count,
-        lambda t, *rest: (t + 1, *body(t, *rest)),
-        (0, *values),
-        shape_invariants=(tf.TensorShape([]), *tf.nest.map_structure(loose, values)),
-        maximum_iterations=count,
-        parallel_iterations=1,
-    )[1:]
-
-
-@tf.custom_gradient
-def _unroll_with_gradient(
-    drive: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor, *weights: tf.Tensor
-) -> tuple[tuple[tf.Tensor, ...], Callable[..., Any]]:
-    """Maps drive [T, B, 4U] to outputs [T, B, H] and the last cell.
-
-    Automatic differentiation would add a small product to each weight gradient at every step.
-    Here the backward loop only carries the state's gradient, and each weight takes one product.
-    """
-    count = tf.shape(drive)[0]
-
-    def array(width: int) -> tf.TensorArray:
-        shape = [drive.shape[1], width]
-        return tf.TensorArray(drive.dtype, count, element_shape=shape, clear_after_read=False)
-
-    def forward(t: tf.Tensor, carry: Carry, kept: _Step) -> tuple[Carry, _Step]:
-        step = _step(drive[t], carry, *weights)
-        # The gradient needs the cell that a step read, not the one that it wrote.
-        values = zip(kept, step._replace(cell=carry.cell), strict=True)
-        return Carry(step.hidden, step.cell), _Step(*(a.write(t, v) for a, v in values))
-
-    width, units = hidden.shape[1], cell.shape[1]
-    arrays = _Step(array(width), *(array(units) for _ in _Step._fields[1:]))
-    last, kept = _loop(forward, count, Carry(hidden, cell), arrays)
-    outputs = kept.hidden.stack()
-
-    def gradient(d_outputs: tf.Tensor, d_last_cell: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        d_outputs, d_last_cell = map(tf.convert_to_tensor, (d_outputs, d_last_cell))
-        recurrent_t, *projection_t = map(tf.transpose, weights)
-
-        def backward(back: tf.Tensor, d: Carry, d_drives: Any, d_hiddens: Any) -> tuple[Any, ...]:
-            t = count - 1 - back
-            cell_before, i, f, g, o, squashed = (values.read(t) for values in kept[1:-1])
-            d_hidden = d.hidden + d_outputs[t]
-            d_unprojected = tf.matmul(d_hidden, projection_t[0]) if projection_t else d_hidden
-            d_cell = d.cell + tf.raw_ops.TanhGrad(y=squashed, dy=d_unprojected * o)
-            d_gates = [
-                tf.raw_ops.SigmoidGrad(y=i, dy=d_cell * g),
-                tf.raw_ops.SigmoidGrad(y=f, dy=d_cell * cell_before),
-                tf.raw_ops.TanhGrad(y=g, dy=d_cell * i),
-                tf.raw_ops.SigmoidGrad(y=o, dy=d_unprojected * squashed),
-            ]
-            d_drive = tf.concat(d_gates, axis=1)
-            d_before = Carry(tf.matmul(d_drive, recurrent_t), d_cell * f)
-            return d_before, d_drives.write(t, d_drive), d_hiddens.write(t, d_hidden)
-
-        d_last = Carry(tf.zeros_like(hidden), d_last_cell)
-        d_first, d_drives, d_hiddens = _loop(
-            backward, count, d_last, array(4 * units), array(width)
+    def build(self, input_shape: Any) -> None:
+        gates = 4 * self.cell
+        self.kernel = self.add_weight(
+            name="kernel", shape=(input_shape[-1] - self.side_width, gates)
         )
-        d_drive = d_drives.stack()
-        hidden_before = tf.concat([hidden[None], outputs[:-1]], axis=0)
-        d_weights = [tf.matmul(_flat(hidden_before), _flat(d_drive), transpose_a=True)]
-        if projection_t:
-            unprojected, d_hidden = _flat(kept.unprojected.stack()), _flat(d_hiddens.stack())
-            d_weights.append(tf.matmul(unprojected, d_hidden, transpose_a=True))
-        return d_drive, *d_first, *d_weights
-
-    return (outputs, last.cell), gradient
-
-
-class ProjectedLSTM(Layer):
-    """An LSTM of U cells whose output is projected to H before it feeds the recurrence.
-
-    `drive` multiplies all the inputs at once, and calling the layer runs the recurrence.
-    """
-
-    def __init__(self, inputs: int, cells: int, projection: int = 0, side_inputs: int = 0) -> None:
-        """A projection of 0 gives a plain LSTM. Side inputs have a kernel of their own."""
-        super().__init__()
-        self.cells, self.width = cells, projection or cells
-        self.kernel = self.weight([inputs, 4 * cells])
-        self.side_kernel = self.weight([side_inputs, 4 * cells]) if side_inputs else None
-        self.recurrent_kernel = self.weight([self.width, 4 * cells])
-        self.projection = self.weight([cells, projection]) if projection else None
+        if self.side_width:
+            self.side_kernel = self.add_weight(name="side_kernel", shape=(self.side_width, gates))
+        self.recurrent_kernel = self.add_weight(
+            name="recurrent_kernel", shape=(self.output_width, gates)
+        )
+        if self.projection_width:
+            self.projection = self.add_weight(
+                name="projection", shape=(self.cell, self.projection_width)
+            )
         # Gates are ordered input, forget, candidate, output. The forget gate starts open.
-        self.bias = self.weight([4 * cells], "zeros")
-        self.bias.assign(keras.ops.repeat([0.0, 1.0, 0.0, 0.0], cells))
+        self.bias = self.add_weight(name="bias", shape=(gates,), initializer="zeros")
+        self.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], self.cell))
 
-    def initial(self, rows: tf.Tensor) -> Carry:
-        return Carry(*(tf.zeros([rows, n], self.compute_dtype) for n in (self.width, self.cells)))
+    def initial_state(self, rows: tf.Tensor | int) -> LSTMState:
+        return LSTMState(
+            hidden=tf.zeros([rows, self.output_width], self.compute_dtype),
+            cell=tf.zeros([rows, self.cell], self.compute_dtype),
+        )
 
-    def drive(self, inputs: tf.Tensor) -> tf.Tensor:
+    def gate_inputs(self, inputs: tf.Tensor) -> tf.Tensor:
         """Maps inputs [N, I] to their share of the gates, [N, 4U], bias included."""
-        return tf.nn.bias_add(tf.matmul(inputs, self.cast(self.kernel)), self.cast(self.bias))
+        return tf.nn.bias_add(tf.matmul(inputs, cast(self.kernel, self)), cast(self.bias, self))
 
-    def side_drive(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(inputs, self.cast(self.side_kernel))
+    def side_gate_inputs(self, side_inputs: tf.Tensor) -> tf.Tensor:
+        """Maps side inputs [N, side_width] to their share of the gates, [N, 4U]."""
+        return tf.matmul(side_inputs, cast(self.side_kernel, self))
+
+    def unroll(
+        self,
+        gate_inputs: tf.Tensor,
+        state: LSTMState,
+        tree: Tree | None = None,
+        training: bool = False,
+    ) -> tuple[tf.Tensor, LSTMState]:
+        """Maps gate inputs [N, 4U] to outputs [N, H] and the state after the last step."""
+        kernels = Kernels(cast(self.recurrent_kernel, self))
+        if self.projection_width:
+            kernels = kernels._replace(projection=cast(self.projection, self))
+        if tree is not None:
+            return recurrence.unroll_tree(gate_inputs, state, kernels, tree)
+
+        rows = tf.shape(state.cell)[0]
+        by_step = tf.reshape(gate_inputs, [tf.shape(gate_inputs)[0] // rows, rows, 4 * self.cell])
+        unroll = recurrence.unroll_for_training if training else recurrence.unroll
+        outputs, state = unroll(by_step, state, kernels)
+        return tf.reshape(outputs, [-1, self.output_width]), state
 
     def call(
-        self, drive: tf.Tensor, carry: Carry, tree: Tree | None = None, training: bool = False
-    ) -> tuple[tf.Tensor, Carry]:
-        """Maps drive [N, 4U] to outputs [N, H] and the state after the last step."""
-        weights = [self.cast(w) for w in (self.recurrent_kernel, self.projection) if w is not None]
-        if tree is None:
-            rows = tf.shape(carry.cell)[0]
-            count = tf.shape(drive)[0] // rows
-        else:
-            count = tf.size(tree.splits) - 1
+        self, inputs: tf.Tensor, mask: tf.Tensor | None = None, training: bool = False
+    ) -> tf.Tensor:
+        """Maps [B, T, I] to [B, T, H]. A masked step is skipped, as in Keras's own LSTM."""
+        if mask is not None:
+            real = tf.cast(mask, tf.int32)
+            inputs = tf.gather(inputs, tf.argsort(1 - real, stable=True), batch_dims=1)
 
-        if training:
-            steps = tf.reshape(drive, [count, rows, 4 * self.cells])
-            outputs, cell = _unroll_with_gradient(steps, *carry, *weights)
-            return _flat(outputs), Carry(outputs[-1], cell)
+        rows, num_steps = tf.shape(inputs)[0], tf.shape(inputs)[1]
+        positions = tf.reshape(tf.transpose(inputs, [1, 0, 2]), [-1, inputs.shape[-1]])
+        own_width = self.kernel.shape[0]
+        gate_inputs = self.gate_inputs(positions[:, :own_width])
+        if self.side_width:
+            gate_inputs += self.side_gate_inputs(positions[:, own_width:])
+        outputs, _ = self.unroll(gate_inputs, self.initial_state(rows), training=bool(training))
+        outputs = tf.transpose(tf.reshape(outputs, [num_steps, rows, self.output_width]), [1, 0, 2])
 
-        def advance(t: tf.Tensor, carry: Carry, outputs: Any) -> tuple[Carry, Any]:
-            if tree is None:
-                now = tf.slice(drive, [t * rows, 0], [rows, 4 * self.cells])
-            else:
-                begin, end = tree.splits[t], tree.splits[t + 1]
-                now, parents = drive[begin:end], tree.parents[begin:end]
-                carry = Carry(*(tf.gather(part, parents) for part in carry))
-            step = _step(now, carry, *weights)
-            return Carry(step.hidden, step.cell), outputs.write(t, step.hidden)
+        if mask is not None:  # Each step shows the last real output so far, or zeros before any.
+            outputs = tf.pad(outputs, [[0, 0], [1, 0], [0, 0]])
+            outputs = tf.gather(outputs, tf.cumsum(real, axis=1), batch_dims=1)
+        return outputs
 
-        shape = [None, self.width]
-        outputs = tf.TensorArray(drive.dtype, count, element_shape=shape, infer_shape=False)
-        carry, outputs = _loop(advance, count, carry, outputs)
-        if tree is None:
-            return _flat(outputs.stack()), carry
-        return tf.pad(outputs.concat(), [[0, tf.shape(drive)[0] - tree.splits[-1]], [0, 0]]), carry
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return (*input_shape[:-1], self.output_width)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "cell": self.cell,
+            "projection": self.projection_width,
+            "side_width": self.side_width,
+        }

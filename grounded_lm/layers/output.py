@@ -1,27 +1,53 @@
-"""The output layer that every trainable model shares."""
+"""The output layer, from hidden vectors to logits."""
+
+from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from grounded_lm.layers.base import Layer
-from grounded_lm.layers.softmax import Readout
+from grounded_lm.layers import softmax
+from grounded_lm.layers.base import serializable
 
 
-class OutputLayer(Layer):
-    def __init__(self, vocabulary_size: int, hidden: int, tied: keras.Variable | None) -> None:
-        """A `tied` embedding [V, H] serves as the table."""
-        super().__init__()
-        self._tied = tied
-        if tied is None:
-            limit = (3 / hidden) ** 0.5
-            initializer = keras.initializers.RandomUniform(-limit, limit)
-            self.table = self.weight([vocabulary_size, hidden], initializer)
-        self.bias = self.weight([vocabulary_size], "zeros")
+@serializable
+class OutputLayer(keras.layers.Layer):
+    """logits = hidden @ table.T + bias. If it is `tied`, its caller supplies the table."""
+
+    def __init__(self, vocabulary_size: int, tied: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary_size = vocabulary_size
+        self.tied = tied
+
+    def build(self, hidden_shape: Any) -> None:
+        width = hidden_shape[-1]
+        if not self.tied:
+            limit = (3 / width) ** 0.5
+            self.table = self.add_weight(
+                name="table",
+                shape=(self.vocabulary_size, width),
+                initializer=keras.initializers.RandomUniform(-limit, limit),
+            )
+        self.bias = self.add_weight(
+            name="bias",
+            shape=(self.vocabulary_size,),
+            initializer="zeros",
+            dtype="float32",
+            autocast=False,
+        )
 
     def adapt(self, counts: np.ndarray) -> None:
         """Starts as the unigram model, which Adafactor's relative steps would be slow to reach."""
         log_counts = np.log(counts + 0.5)
         self.bias.assign(log_counts - log_counts.mean())
 
-    def readout(self) -> Readout:
-        return Readout((self.table if self._tied is None else self._tied).value, self.bias.value)
+    def readout(self, tied_table: keras.Variable | None = None) -> softmax.Readout:
+        table: Any = tied_table if self.tied else self.table
+        return softmax.Readout(table.value, self.bias.value)
+
+    def call(self, hidden: tf.Tensor, tied_table: keras.Variable | None = None) -> tf.Tensor:
+        """Maps hidden [..., H] to float32 logits [..., V]."""
+        return softmax.logits(hidden, self.readout(tied_table))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"vocabulary_size": self.vocabulary_size, "tied": self.tied}

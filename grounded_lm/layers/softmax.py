@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from grounded_lm.layers.base import Noise
+from grounded_lm.layers.noise import Noise
 
 PIECE_ELEMENTS = 1 << 26  # Logits held at once.
 
@@ -13,12 +13,12 @@ PIECE_ELEMENTS = 1 << 26  # Logits held at once.
 class Readout(NamedTuple):
     """logits = hidden @ table.T + bias."""
 
-    table: tf.Tensor | tf.Variable  # [V, H] float32
+    table: tf.Tensor | tf.Variable  # [V, H]
     bias: tf.Tensor | tf.Variable  # [V] float32
 
 
 def logits(hidden: tf.Tensor, readout: Readout) -> tf.Tensor:
-    """Maps hidden [N, H] to float32 logits [N, V]."""
+    """Maps hidden [..., H] to float32 logits [..., V]."""
     product = tf.matmul(hidden, tf.cast(readout.table, hidden.dtype), transpose_b=True)
     return tf.nn.bias_add(tf.cast(product, tf.float32), readout.bias)
 
@@ -33,14 +33,15 @@ def _normalize(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def _in_pieces(rows: tf.Tensor, vocabulary: tf.Tensor | int) -> tf.Tensor:
     """Splits rows [N, ...] into equal pieces [P, n, ...], padding with zeros."""
     total = tf.shape(rows)[0]
-    count = tf.maximum(-(-total // tf.maximum(PIECE_ELEMENTS // vocabulary, 1)), 1)
-    size = tf.maximum(-(-total // count), 1)
+    most_rows = tf.maximum(PIECE_ELEMENTS // vocabulary, 1)
+    count = tf.maximum((total + most_rows - 1) // most_rows, 1)
+    size = tf.maximum((total + count - 1) // count, 1)
     padding = [[0, count * size - total]] + [[0, 0]] * (len(rows.shape) - 1)
     return tf.reshape(tf.pad(rows, padding), tf.concat([[count, size], tf.shape(rows)[1:]], axis=0))
 
 
 def _target_logits(hidden: tf.Tensor, readout: Readout, targets: tf.Tensor) -> tf.Tensor:
-    product = tf.cast(hidden, tf.float32) * tf.gather(readout.table, targets)
+    product = tf.cast(hidden, tf.float32) * tf.cast(tf.gather(readout.table, targets), tf.float32)
     return tf.reduce_sum(product, axis=1) + tf.gather(readout.bias, targets)
 
 
@@ -59,35 +60,37 @@ def target_log_probs(
     return _target_logits(tf.gather(hidden, rows), readout, targets) - normalizers
 
 
-@tf.custom_gradient
 def _summed_normalizers(
-    hidden: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, weights: tf.Tensor
+    hidden: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, weights: tf.Tensor, *, learns: bool
 ) -> tuple[tf.Tensor, Callable[..., Any]]:
     """The weighted sum of log normalisers. Each piece yields its gradient while it is at hand."""
     readout = Readout(tf.cast(table, hidden.dtype), bias)
-    pieces, piece_weights = (_in_pieces(rows, tf.shape(table)[0]) for rows in (hidden, weights))
-    count = tf.shape(pieces)[0]
+    hidden_pieces = _in_pieces(hidden, tf.shape(table)[0])
+    weight_pieces = _in_pieces(weights, tf.shape(table)[0])
+    count = tf.shape(hidden_pieces)[0]
 
-    def visit(index: tf.Tensor | int) -> tuple[list[tf.Tensor], tf.Tensor]:
-        piece, weight = pieces[index], piece_weights[index]
+    def one_piece(index: tf.Tensor | int) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """Its share of the total and of the readout's gradients, and its own gradient."""
+        piece, weight = hidden_pieces[index], weight_pieces[index]
         probabilities, normalizers = _normalize(logits(piece, readout))
-        narrow, scale = tf.cast(probabilities, piece.dtype), tf.cast(weight, piece.dtype)[:, None]
-        sums = [
-            tf.reduce_sum(weight * normalizers),
-            tf.cast(tf.matmul(narrow, scale * piece, transpose_a=True), tf.float32),
-            tf.matmul(weight[None], probabilities)[0],
-        ]
-        return sums, scale * tf.matmul(narrow, readout.table)
+        d_logits = tf.cast(probabilities, piece.dtype)  # Before each row's weight.
+        row_weight = tf.cast(weight, piece.dtype)[:, None]
+        sums = [tf.reduce_sum(weight * normalizers)]
+        if learns:
+            d_table = tf.matmul(d_logits, row_weight * piece, transpose_a=True)
+            d_bias = tf.matmul(weight[None], probabilities)[0]
+            sums += [tf.cast(d_table, table.dtype), d_bias]
+        return sums, row_weight * tf.matmul(d_logits, readout.table)
 
-    def accumulate(index: tf.Tensor, sums: list[tf.Tensor], d_pieces: Any) -> tuple[Any, ...]:
-        more, d_piece = visit(index)
-        sums = [tf.ensure_shape(a + b, a.shape) for a, b in zip(sums, more, strict=True)]
+    def add_piece(index: tf.Tensor, sums: list[tf.Tensor], d_pieces: Any) -> tuple[Any, ...]:
+        more, d_piece = one_piece(index)
+        sums = tf.nest.map_structure(lambda a, b: tf.ensure_shape(a + b, a.shape), sums, more)
         return index + 1, sums, d_pieces.write(index, d_piece)
 
-    sums, d_piece = visit(0)
-    _, (total, d_table, d_bias), d_pieces = tf.while_loop(
+    sums, d_piece = one_piece(0)
+    _, (total, *d_readout), d_pieces = tf.while_loop(
         lambda index, *_: index < count,
-        accumulate,
+        add_piece,
         (1, sums, tf.TensorArray(hidden.dtype, count).write(0, d_piece)),
         maximum_iterations=count,
         parallel_iterations=1,
@@ -96,17 +99,37 @@ def _summed_normalizers(
 
     def gradient(d_total: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
         scaled = tf.cast(d_total * tf.cast(d_hidden, tf.float32), hidden.dtype)
-        return scaled, d_total * d_table, d_total * d_bias, None
+        if not learns:
+            return scaled, None, None, None
+        return scaled, d_total * d_readout[0], d_total * d_readout[1], None
 
     return total, gradient
 
 
 def cross_entropy(
-    hidden: tf.Tensor, readout: Readout, targets: tf.Tensor, weights: tf.Tensor
+    hidden: tf.Tensor,
+    readout: Readout,
+    targets: tf.Tensor,
+    weights: tf.Tensor,
+    rows: tf.Tensor | None = None,
+    learns: bool = True,
 ) -> tf.Tensor:
-    """The weighted sum of -log p(target) over hidden [N, H], for training."""
-    normalizers = _summed_normalizers(hidden, *map(tf.convert_to_tensor, readout), weights)
-    return normalizers - tf.reduce_sum(weights * _target_logits(hidden, readout, targets))
+    """The weighted sum of -log p(target) over targets [P], for training.
+
+    Target p follows hidden[rows[p]], or else hidden[p]. Unless the readout `learns`, its gradient
+    is not computed.
+    """
+    row_weights, before_targets = weights, hidden
+    if rows is not None:
+        row_weights = tf.math.unsorted_segment_sum(weights, rows, tf.shape(hidden)[0])
+        before_targets = tf.gather(hidden, rows)
+
+    @tf.custom_gradient
+    def summed_normalizers(*tensors: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        return _summed_normalizers(*tensors, learns=learns)
+
+    normalizers = summed_normalizers(hidden, *map(tf.convert_to_tensor, readout), row_weights)
+    return normalizers - tf.reduce_sum(weights * _target_logits(before_targets, readout, targets))
 
 
 def sample_vocabulary(

@@ -1,46 +1,61 @@
 """Word embeddings, learned or pretrained."""
 
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
 
-from grounded_lm.config import ModelConfig
-from grounded_lm.layers.base import Layer
+from grounded_lm.layers.base import cast, serializable
 
 
-class WordEmbedding(Layer):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.table = self.weight(
-            [config.vocabulary_size, config.embedding],
-            keras.initializers.RandomUniform(-0.2, 0.2),
-            trainable=config.word_vectors in ("none", "tuned"),
+@serializable
+class WordEmbedding(keras.layers.Layer):
+    """A table of vectors, whose gradient stays sparse under mixed precision."""
+
+    def __init__(self, vocabulary_size: int, embedding: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary_size = vocabulary_size
+        self.embedding = embedding
+
+    def build(self, tokens_shape: Any = None) -> None:
+        self.table = self.add_weight(
+            name="table",
+            shape=(self.vocabulary_size, self.embedding),
+            initializer=keras.initializers.RandomUniform(-0.2, 0.2),
+            autocast=False,
         )
-        if config.word_vectors == "predict":
-            self.known = self.weight([config.vocabulary_size], "zeros", trainable=False)
 
     def adapt(self, vectors: np.ndarray, found: np.ndarray) -> None:
         """Takes vectors [V, E]. Words that have none keep a random one of the same spread."""
+        if not self.built:
+            self.build()
         random = self.table.numpy()
         random *= vectors[found].std() / random.std()
         self.table.assign(np.where(found[:, None], vectors, random))
-        if hasattr(self, "known"):
-            self.known.assign(found.astype(np.float32))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        """Maps tokens [N] to [N, E]. Gathering from the variable keeps its gradient sparse."""
-        return self.cast(tf.gather(self.table.value, tokens))
+        """Maps tokens [...] to [..., E]."""
+        return cast(tf.gather(self.table.value, tf.cast(tokens, tf.int32)), self)
+
+    def compute_output_shape(self, tokens_shape: Any) -> Any:
+        return (*tokens_shape, self.embedding)
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = {"vocabulary_size": self.vocabulary_size, "embedding": self.embedding}
+        return super().get_config() | sizes
 
 
-class VectorPrediction(Layer):
+@serializable
+class VectorPrediction(keras.layers.Layer):
     """The loss of predicting the next word's pretrained vector (Venugopalan et al., Eq. 3)."""
 
-    def __init__(self, hidden: int, embedding: int) -> None:
-        super().__init__()
-        self.kernel = self.weight([hidden, embedding])
-        self.bias = self.weight([embedding], "zeros")
+    def build(self, hidden_shape: Any, vectors_shape: Any) -> None:
+        width = vectors_shape[-1]
+        self.kernel = self.add_weight(name="kernel", shape=(hidden_shape[-1], width))
+        self.bias = self.add_weight(name="bias", shape=(width,), initializer="zeros")
 
     def call(self, hidden: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
-        """Maps hidden [N, H] and target vectors [N, E] to squared distances [N]."""
-        predicted = tf.cast(hidden @ self.cast(self.kernel), tf.float32) + self.bias
-        return tf.reduce_sum(tf.square(predicted - tf.cast(vectors, tf.float32)), axis=-1)
+        """Maps hidden [..., H] and target vectors [..., E] to squared distances [...]."""
+        predicted = tf.matmul(hidden, self.kernel) + self.bias
+        return tf.reduce_sum(tf.square(tf.cast(predicted - vectors, tf.float32)), axis=-1)

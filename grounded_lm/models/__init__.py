@@ -1,1 +1,1 @@
-"""The model contract and the models that keep it."""
+"""The contract between a model and shared code, and one folder for each family of models."""

@@ -1,169 +1,127 @@
-"""Starts or resumes a run: guards its folder, records its provenance and calls the loop."""
+"""Starts or resumes a run: checks its inputs, claims its folder and calls the loop."""
 
 import contextlib
 import dataclasses
-import importlib.metadata
-import operator
-import os
-import platform
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import filelock
 import keras
 import tensorflow as tf
 
-import grounded_lm
 from grounded_lm import checkpoints, cli
 from grounded_lm import config as configs
-from grounded_lm.config import Config
+from grounded_lm.config import Config, ModelSettings
 from grounded_lm.data.dataset import Dataset, naming_bad_shards
+from grounded_lm.data.training_data import TrainingData
 from grounded_lm.errors import UserError
-from grounded_lm.models.build import build_model
-from grounded_lm.models.mixture import Mixture, mixture_config
-from grounded_lm.runs import PROGRESS_FILE, RUN_FILE, Run
+from grounded_lm.models import families
+from grounded_lm.models.contract import Parents
+from grounded_lm.models.mixture import mixture_config
+from grounded_lm.models.mixture.model import Mixture
+from grounded_lm.runs import RUN_FILE, Run, TrainingSources, require_same_tokenizer
 from grounded_lm.storage import files
-from grounded_lm.training import loop, strategies
+from grounded_lm.training import parents as parent_runs
+from grounded_lm.training import resuming, strategies
 from grounded_lm.training.feeding import Feed
+from grounded_lm.training.loop import Loop
+from grounded_lm.training.parents import ParentPaths
+from grounded_lm.training.schedule import Schedule
 from grounded_lm.training.step import Stepper
 from grounded_lm.training.strategies import Cluster
-from grounded_lm.training.warm_start import Parents, WarmStart
-
-# These change when training ends or how it is carried out, but not the weights of any step.
-MAY_CHANGE = (
-    "train.max_epochs",
-    "train.max_steps",
-    "train.patience",
-    "train.checkpoint_seconds",
-    "train.steps_per_call",
-    "train.accumulate",  # It counts through `lanes`.
-    "search.",
-)
-LOCK_FILE = "training.lock"
+from grounded_lm.training.validation import validation_datasets
 
 
-def _request(config: Config, datasets: Sequence[Dataset], parents: Parents, lanes: int) -> Any:
-    """All that must stay the same when a run resumes."""
-    names = [name for name in configs.SETTINGS if not name.startswith(MAY_CHANGE)]
-    return {
-        "--preset": config.preset,
-        **{name: operator.attrgetter(name)(config) for name in names},
-        "the hash of --data": ",".join(dataset.hash for dataset in datasets),
-        "replicas times train.accumulate": lanes,
-        **{
-            f"--{name}": os.path.basename(os.path.normpath(path)) if path else ""
-            for name, path in dataclasses.asdict(parents).items()
-        },
-    }
-
-
-def _provenance(datasets: Sequence[Dataset], parents: Parents, request: Any) -> dict[str, Any]:
-    packages = ("tensorflow", "tensorflow-text", "keras", "numpy")
-    versions = {"grounded-lm": grounded_lm.__version__, "python": platform.python_version()}
-    return {
-        "versions": versions | {name: importlib.metadata.version(name) for name in packages},
-        "datasets": [
-            {"path": d.path, "hash": d.hash, "train_texts": d.splits["train"].texts}
-            for d in datasets
-        ],
-        "parents": dataclasses.asdict(parents),
-        "request": request,
-    }
-
-
-def _stored(out: str, request: Any) -> Run | None:
-    """The run to resume, if `out` holds one that has saved anything."""
-    files.require_own_folder(out, RUN_FILE)
-    if not files.exists(os.path.join(out, RUN_FILE)):
-        return None
-    stored = files.read_versioned(os.path.join(out, RUN_FILE))
-    before = stored.get("provenance", {}).get("request")
-    if before is None:
-        raise UserError(f"{out} holds other work. Give a new or empty folder.")
-    if not any(files.exists(os.path.join(out, name)) for name in (PROGRESS_FILE, "members")):
-        return None
-    for name, value in request.items():
-        if before.get(name, value) != value:
-            raise UserError(
-                f"{out} was started with {name} = {before[name]!r}, and cannot resume with "
-                f"{value!r}. Give a new --out, with --init_from={out} to keep its weights."
-            )
-    return Run.open(out)
-
-
-@contextlib.contextmanager
-def _locked(out: str) -> Iterator[None]:
-    """The system frees the lock when its process dies. A bucket has no locks."""
-    if files.is_remote(out):
-        yield
-        return
-    lock = filelock.FileLock(os.path.join(out, LOCK_FILE), blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise UserError(f"another trainer is using {out}. Stop it, or give a new --out.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _check_data(datasets: Sequence[Dataset]) -> None:
+def _training_data(settings: ModelSettings, datasets: Sequence[Dataset]) -> TrainingData:
+    family, first = families.of(settings), datasets[0]
+    data = TrainingData(datasets, family.tokenizer_for(settings, first))
     with_video = [dataset for dataset in datasets if dataset.features]
     for dataset in datasets:
         dataset.require("train")
-        datasets[0].tokenizer.require_same(datasets[0].path, dataset.tokenizer, dataset.path)
-        if dataset.features and with_video[0].features:
-            with_video[0].features.require_same(with_video[0].path, dataset.features, dataset.path)
+        if dataset is not first:
+            tokenizer = family.tokenizer_for(settings, dataset)
+            require_same_tokenizer(first.path, data.tokenizer, dataset.path, tokenizer)
+        if dataset.features and data.features:
+            data.features.require_same(with_video[0].path, dataset.features, dataset.path)
+    if settings.wants_video and not data.total("frames"):
+        raise UserError(
+            f"{first.path} has no video to train on. Prepare it with videos, "
+            "or choose a text-only preset such as lm_text."
+        )
+    if settings.pretrained and not validation_datasets(datasets, settings):
+        raise UserError(
+            f"{first.path} has no validation split, so nothing would show whether tuning makes "
+            "the model worse. Prepare it with more footage, or give the rows a split column."
+        )
+    return data
 
 
-def _video_dropout(wanted: float, datasets: Sequence[Dataset]) -> float:
+def _resolve(settings: ModelSettings, data: TrainingData, parents: Parents) -> ModelSettings:
+    width = data.features.width if data.features and settings.wants_video else 0
+    sized = dataclasses.replace(settings, vocabulary_size=len(data.tokenizer), feature_width=width)
+    return families.of(settings).resolve(sized, data, parents)
+
+
+def _video_dropout(wanted: float, data: TrainingData) -> float:
     """Clips that have no video count towards the share that trains without it."""
-    splits = [dataset.splits["train"] for dataset in datasets]
-    seen = sum(s.texts * s.clips_with_video / s.clips for s in splits) / sum(
-        s.texts for s in splits
-    )
-    return max(1 - (1 - wanted) / seen, 0.0) if seen else 0.0
+    texts_with_video = 0.0
+    for dataset in data.datasets:
+        split = dataset.splits["train"]
+        texts_with_video += split.texts * split.clips_with_video / split.clips
+    if not texts_with_video:
+        return 0.0
+    return max(1 - (1 - wanted) * data.total("texts") / texts_with_video, 0.0)
 
 
-def make_stepper(config: Config, feed: Feed, start: WarmStart | None) -> Stepper:
-    """A model and its optimizer on the cluster's devices."""
+def make_stepper(config: Config, data: TrainingData, feed: Feed, start: Parents | None) -> Stepper:
+    """A model and its optimizer on the cluster's devices. A new run has a `start`."""
     keras.utils.set_random_seed(config.train.seed)
     tf.random.set_seed(None)  # The input's own seeds are all explicit.
-    dropout = _video_dropout(config.train.video_dropout, feed.datasets)
     with feed.cluster.strategy.scope():
-        model: Any = build_model(config.model, config.train.precision)
-    if start:
-        start.initialize(model)
+        model = families.build_model(config.model, config.train.precision)
+    if start is not None:
+        if start.init_from is not None:
+            parent_runs.require_same_architecture(start.init_from, model, start.paths["init_from"])
+        model.initialize(data, start)
+    dropout = _video_dropout(config.train.video_dropout, data)
+    settings = dataclasses.replace(config.train, video_dropout=dropout)
     with feed.cluster.strategy.scope():
-        settings = dataclasses.replace(config.train, video_dropout=dropout)
         return Stepper(model, settings, feed.cluster, feed.tokens_per_step)
 
 
-def _train_one(run: Run, datasets: Sequence[Dataset], start: WarmStart | None, on: Cluster) -> None:
-    feed, progress = Feed(datasets, run.config, on), run.progress()
-    if loop.finished(progress, feed):
+def _train_one(run: Run, data: TrainingData, start: Parents | None, cluster: Cluster) -> None:
+    feed, progress = Feed(data, run.config, cluster), run.progress()
+    if Schedule(run.config.train, feed.steps_per_epoch).finished(progress):
         cli.log(f"{run.path} has already finished, at step {progress.step:,}.")
         return
-    stepper = make_stepper(run.config, feed, start)
-    if progress.latest:
-        checkpoints.read(run.checkpoint(progress.latest), stepper.variables())
+    if start is None and not files.is_file(run.checkpoint(progress.latest) + ".index"):
+        raise UserError(
+            f"{run.path} has lost the checkpoint that resuming needs. Restore it, or give a new "
+            f"--out with --init_from={run.path}."
+        )
+    stepper = make_stepper(run.config, data, feed, start)
+    if start is None:
+        checkpoints.read(run.checkpoint(progress.latest), stepper.model, stepper.state())
         cli.log(f"Resuming {run.path} from step {progress.step:,}.")
-    on.total([0.0])  # No worker is still reading a checkpoint when the chief replaces it.
-    with naming_bad_shards(datasets, ("train", "validation")):
-        loop.Loop(run, stepper, feed)()
+    cluster.total([0.0])  # No worker is still reading a checkpoint when the chief replaces it.
+    fine_tuning = run.config.model.pretrained or bool(run.provenance["parents"]["init_from"])
+    with naming_bad_shards(data.datasets, ("train", "validation")):
+        Loop(run, stepper, feed, validate_first=fine_tuning)()
 
 
 def _train_members(
-    run: Run, config: Config, datasets: Sequence[Dataset], parents: Parents, cluster: Cluster
+    run: Run, config: Config, data: TrainingData, paths: ParentPaths, cluster: Cluster
 ) -> None:
     """Trains an ensemble's members as runs of their own, and joins them."""
-    count, members = config.train.ensemble, []
-    for index in range(count):
+    count = config.train.ensemble
+    folders = [run.file(f"{resuming.MEMBERS}/{index}") for index in range(count)]
+    if run.progress().best and not all(files.exists(folder) for folder in folders):
+        cli.log(f"{run.path} has already finished. Without its members it cannot train further.")
+        return
+    members = []
+    for index, folder in enumerate(folders):
         cli.log(f"Member {index + 1} of {count}")
         seed = (config.train.seed * count + index) % 2**31
         single = configs.update(config, "train", ensemble=1, seed=seed)
-        members.append(train(single, datasets, run.file(f"members/{index}"), parents, cluster))
+        members.append(train(single, data.datasets, folder, paths, cluster, member=index))
     if cluster.is_chief:
         done = [member.progress() for member in members]
         run.write_weights(
@@ -177,38 +135,45 @@ def train(
     config: Config,
     datasets: Sequence[Dataset],
     out: str,
-    parents: Parents = Parents(),  # noqa: B008, RUF100  (It is frozen.)
+    paths: ParentPaths = ParentPaths(),
     cluster: Cluster | None = None,
+    member: int = 0,
 ) -> Run:
     """Trains `config` into the folder `out`, or resumes the run that is there."""
     cluster = cluster or strategies.connect()
-    _check_data(datasets)
-    request = _request(config, datasets, parents, cluster.replicas * config.train.accumulate)
-    stored, start = _stored(out, request), None
+    data = _training_data(config.model, datasets)
+    request = resuming.request_of(config, datasets, cluster.replicas * config.train.accumulate)
+    stored = resuming.started_run(out, request, paths)
+    start, sources = None, None
     if stored:
-        model, provenance = stored.config.model, stored.provenance
+        run = dataclasses.replace(stored, config=resuming.resumed_config(config, stored))
+        # Members that have not started yet need the parents that this command leaves out.
+        paths = ParentPaths(**run.provenance["parents"] | paths.given())
     else:
-        start = WarmStart(config.model, datasets, parents)
-        model, provenance = start.config, _provenance(datasets, parents, request)
-        if (count := config.train.ensemble) > 1:
-            model = mixture_config([model] * count, [1 / count] * count)
-    features = next((d.features for d in datasets if d.features and model.wants_video), None)
-    run = Run(
-        out, dataclasses.replace(config, model=model), features, datasets[0].tokenizer, provenance
-    )
+        start = parent_runs.load(paths, config.model, data, member)
+        settings = _resolve(config.model, data, start)
+        count = config.train.ensemble
+        if count > 1:
+            settings = mixture_config([settings] * count, [1 / count] * count)
+        features = data.features if settings.wants_video else None
+        provenance = resuming.provenance_of(datasets, paths, request)
+        resolved = dataclasses.replace(config, model=settings)
+        run = Run(out, resolved, features, data.tokenizer, provenance)
+        sources = TrainingSources.of(paths.runs().values(), datasets)
 
     with contextlib.ExitStack() as stack:
         if cluster.is_chief:
-            if not files.exists(run.file(RUN_FILE)):
-                run.write()  # It marks the folder as ours before the lock file is in it.
-            stack.enter_context(_locked(out))
-            run.write()
+            stack.enter_context(files.claimed(out, RUN_FILE))
+            if not stored and resuming.started_run(out, request, paths):
+                raise UserError(f"another command has just trained in {out}. Give a new --out.")
+            run.write(sources)
+            run.commit(run.progress())  # From here on, a folder without that file has lost it.
         cluster.total([0.0])
         try:
             if config.train.ensemble > 1:
-                _train_members(run, config, datasets, parents, cluster)
+                _train_members(run, config, data, paths, cluster)
             else:
-                _train_one(run, datasets, start, cluster)
+                _train_one(run, data, start, cluster)
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
             raise UserError(f"a worker was lost. Restart every worker to resume {out}.") from error
     return run

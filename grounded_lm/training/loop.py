@@ -15,13 +15,13 @@ import tqdm
 
 from grounded_lm import checkpoints
 from grounded_lm.errors import UserError
-from grounded_lm.runs import Progress, Run
-from grounded_lm.training.feeding import Feed, Validator
+from grounded_lm.runs import Run
+from grounded_lm.training.feeding import Feed
+from grounded_lm.training.schedule import Schedule
 from grounded_lm.training.step import Stepper
+from grounded_lm.training.validation import Validator
 
 TPU_STEPS_PER_CALL = 50
-# Relative gains in validation perplexity below which the rate decays, and patience runs down.
-SLOWING, STALLED = 0.01, 0.001
 
 
 @contextlib.contextmanager
@@ -44,28 +44,20 @@ def _stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def last_step(feed: Feed) -> int:
-    train = feed.config.train
-    return train.max_steps or max(math.ceil(train.max_epochs * feed.steps_per_epoch), 1)
-
-
-def finished(progress: Progress, feed: Feed) -> bool:
-    return progress.step >= last_step(feed) or progress.stale >= feed.config.train.patience
-
-
 class Loop:
-    def __init__(self, run: Run, stepper: Stepper, feed: Feed) -> None:
+    def __init__(self, run: Run, stepper: Stepper, feed: Feed, validate_first: bool) -> None:
+        """With `validate_first`, the first weights are kept unless training improves on them."""
+        self.validate_first = validate_first
         self.run, self.stepper, self.feed = run, stepper, feed
         self.config, self.is_chief = run.config.train, feed.cluster.is_chief
         self.progress = run.progress()
         self.validator = Validator(stepper.model, feed)
-        self.last_step = last_step(feed)
-        about_an_epoch = min(max(round(feed.steps_per_epoch), 50), 2_000)
-        self.validate_every = self.config.validate_every or about_an_epoch
+        self.schedule = Schedule(self.config, feed.steps_per_epoch)
         self.saved_at = time.monotonic()
         self.board = tf.summary.create_noop_writer()
         if self.is_chief:
-            self.board = tf.summary.create_file_writer(run.file("tensorboard"))
+            with contextlib.suppress(tf.errors.OpError):  # The first checkpoint reports the cause.
+                self.board = tf.summary.create_file_writer(run.file("tensorboard"))
 
     def _update(self, **changes: Any) -> None:
         self.progress = dataclasses.replace(self.progress, **changes)
@@ -80,36 +72,34 @@ class Loop:
         self._update(latest=name, seconds=self.progress.seconds + now - self.saved_at)
         self.saved_at = now
         if self.is_chief:
-            checkpoints.write(self.run.checkpoint(name), self.stepper.variables())
+            checkpoints.write(self.run.checkpoint(name), self.stepper.model, self.stepper.state())
             self.run.commit(self.progress)
             checkpoints.keep_only(self.run.checkpoint(""), (name, self.progress.best))
 
-    def _validate(self, training_loss: float) -> None:
+    def _validate(self, training_loss: float | None) -> None:
         """Without a validation split, the newest weights count as the best."""
-        before = self.progress
+        step, best = self.progress.step, self.progress.best_perplexity
         with self.stepper.averaged():
             measured = self.validator() if self.validator.available else None
             if measured is not None and math.isnan(measured):
                 raise self._diverged()
-            gain = 1.0 if measured is None else 1 - measured / (before.best_perplexity or math.inf)
-            if better := gain > 0:
-                name = f"best-{before.step}"
-                self._update(best=name, best_step=before.step, best_perplexity=measured)
+            better = measured is None or best is None or measured < best
+            if better:
+                self._update(best=f"best-{step}", best_step=step, best_perplexity=measured)
                 if self.is_chief:
-                    checkpoints.write(self.run.checkpoint(name), self.stepper.model.named_weights())
-        self._update(
-            stale=0 if gain > STALLED else before.stale + 1,
-            rate_scale=before.rate_scale * (1 if gain > SLOWING else self.config.plateau_decay),
-        )
+                    checkpoints.write(self.run.checkpoint(self.progress.best), self.stepper.model)
 
-        row = {"loss": training_loss, "rate": self.config.learning_rate * before.rate_scale}
-        line = f"step {before.step:,}: loss {training_loss:.3f}"
+        row, remarks = {"rate": self.schedule.rate(self.progress)}, []
+        if training_loss is not None:
+            row["loss"] = training_loss
+            remarks.append(f"loss {training_loss:.3f}")
         if measured is not None:
             row["validation_perplexity"] = measured
-            line += f", validation perplexity {measured:.2f}{' (best)' if better else ''}"
-        self._update(history=[*before.history, {"step": before.step, **row}])
-        self._say(line)
-        with self.board.as_default(step=before.step), contextlib.suppress(tf.errors.OpError):
+            remarks.append(f"validation perplexity {measured:.2f}{' (best)' if better else ''}")
+        self._update(history=[*self.progress.history, {"step": step, **row}])
+        self.progress = self.schedule.judge(self.progress)
+        self._say(f"step {step:,}: {', '.join(remarks)}")
+        with self.board.as_default(step=step), contextlib.suppress(tf.errors.OpError):
             for name, value in row.items():  # A full disk is reported by the checkpoint, next.
                 tf.summary.scalar(name, value)
             self.board.flush()
@@ -129,7 +119,7 @@ class Loop:
         if not self.validator.available:
             self._say("There is no validation split, so training cannot stop early.")
         bar = tqdm.tqdm(
-            total=self.last_step,
+            total=self.schedule.last_step,
             initial=self.progress.step,
             unit="step",
             leave=False,
@@ -137,14 +127,17 @@ class Loop:
         )
         entropy = tokens = 0.0
         with bar, _stop_requests() as asked, contextlib.closing(self.board):
-            while not finished(self.progress, self.feed):
+            if self.validate_first and self.validator.available and not self.progress.history:
+                self._validate(None)
+                self._save()
+            while not self.schedule.finished(self.progress):
                 step = self.progress.step
-                due = min((step // self.validate_every + 1) * self.validate_every, self.last_step)
+                due = self.schedule.next_validation(step)
                 count = min(per_call, due - step)
                 report = self.stepper.run(
                     batches,
                     1 if per_call == 1 else tf.constant(count),
-                    tf.constant(config.learning_rate * self.progress.rate_scale),
+                    tf.constant(self.schedule.rate(self.progress)),
                     tf.constant(float(asked.is_set())),
                 )
                 self._update(

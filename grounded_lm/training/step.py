@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from grounded_lm import checkpoints
 from grounded_lm.config import TrainConfig
 from grounded_lm.data.batches import Batch
-from grounded_lm.layers.base import Noise
-from grounded_lm.layers.lstm import ProjectedLSTM
-from grounded_lm.models.contract import TrainableModel
+from grounded_lm.layers.noise import Noise
+from grounded_lm.models.contract import Model
 from grounded_lm.training import gradients as sums
 from grounded_lm.training import losses, optimizers
 from grounded_lm.training.optimizers import Gradient, state_variable
@@ -33,7 +33,7 @@ class Stepper:
     """Make it inside the strategy's scope."""
 
     def __init__(
-        self, model: TrainableModel, config: TrainConfig, cluster: Cluster, tokens_per_step: float
+        self, model: Model, config: TrainConfig, cluster: Cluster, tokens_per_step: float
     ) -> None:
         """`tokens_per_step` is the global mean, by which the summed loss is divided.
 
@@ -42,25 +42,39 @@ class Stepper:
         self.model, self.config, self.cluster = model, config, cluster
         self.tokens_per_step = tokens_per_step
         trainable = {id(weight) for weight in model.trainable_weights}
-        named = {n: w for n, w in model.named_weights().items() if id(w) in trainable}
-        lstms = [n for n, part in model.named_parts().items() if isinstance(part, ProjectedLSTM)]
-        self.is_lstm = [name.rpartition("/")[0] in lstms for name in named]
-        self.weights = {name: weight.value for name, weight in named.items()}
-        self.rules = {name: optimizers.rule(config, w) for name, w in self.weights.items()}
-        averaged = self.weights if config.average else {}
-        self.averages = {name: state_variable(w.read_value()) for name, w in averaged.items()}
-        self.step = state_variable(0, tf.int32)
-        self.loss_scale = state_variable(1.0)
-        compiled = tf.function(jit_compile=True, autograph=False) if config.xla else lambda f: f
-        self._gradients, self._apply = compiled(self.gradients), compiled(self.apply)
+        lstm_weights = {id(weight) for weight in model.lstm_weights()}
+        self.weights: dict[str, tf.Variable] = {}
+        self.is_lstm = []
+        for name, weight in checkpoints.named_weights(model).items():
+            if id(weight) in trainable:
+                self.weights[name] = weight.value
+                self.is_lstm.append(id(weight) in lstm_weights)
+        if len(self.weights) != len(trainable):
+            raise ValueError("A model's stored_weights must include all its trainable weights.")
 
-    def variables(self) -> dict[str, Any]:
-        """All that a checkpoint needs in order to resume."""
-        state = {"step": self.step, "loss_scale": self.loss_scale}
-        state |= {f"average/{name}": average for name, average in self.averages.items()}
+        self.rules = {name: optimizers.rule(config, w) for name, w in self.weights.items()}
+        self.averages = {}
+        if config.average:
+            self.averages = {
+                name: state_variable(w.read_value()) for name, w in self.weights.items()
+            }
+        # Not int32, which XLA cannot use on a GPU: TensorFlow keeps such variables on the host.
+        self.step = state_variable(0, tf.int64)
+        self.loss_scale = state_variable(1.0)
+        self._gradients, self._apply = self.gradients, self.apply
+        if config.xla:
+            self._gradients = tf.function(self.gradients, jit_compile=True, autograph=False)
+            self._apply = tf.function(self.apply, jit_compile=True, autograph=False)
+
+    def state(self) -> dict[str, tf.Variable]:
+        """What resuming needs besides the model's weights."""
+        state = {"optimizer/step": self.step, "optimizer/loss_scale": self.loss_scale}
+        for name, average in self.averages.items():
+            state[f"optimizer/average/{name}"] = average
         for name, rule in self.rules.items():
-            state |= {f"{slot}/{name}": variable for slot, variable in rule.slots.items()}
-        return self.model.named_weights() | {f"optimizer/{n}": v for n, v in state.items()}
+            for slot, variable in rule.slots.items():
+                state[f"optimizer/{slot}/{name}"] = variable
+        return state
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -80,12 +94,16 @@ class Stepper:
 
     def gradients(self, batch: Batch, lane: tf.Tensor) -> tuple[list[Gradient], tf.Tensor]:
         """The gradient of a batch's scaled, summed loss, and its cross-entropy."""
-        noise = Noise(tf.stack([lane, self.step + self.config.seed * 0x9E3779B1 % 2**30]))
+        seed_offset = self.config.seed * 0x9E3779B1 % 2**30  # Sets the seeds' steps far apart.
+        noise = Noise(tf.stack([lane, tf.cast(self.step, tf.int32) + seed_offset]))
         with tf.GradientTape() as tape:
             loss, entropy = losses.summed_loss(self.model, batch, self.config, noise)
             loss *= self.loss_scale
-        found = tape.gradient(loss, list(self.weights.values()))
-        if self.cluster.replicas > 1 or batch.frames.shape.is_fully_defined():
+        found = tape.gradient(loss, list(self.weights.values()), unconnected_gradients="zero")
+        # Replicas and XLA need dense gradients. On a GPU, a deterministic sparse update would
+        # copy the whole table to the host and back.
+        static = batch.frames.shape.is_fully_defined()
+        if self.cluster.replicas > 1 or self.cluster.on_gpu or static:
             found = [tf.convert_to_tensor(gradient) for gradient in found]
         return found, entropy
 
@@ -131,9 +149,8 @@ class Stepper:
             total = list(map(sums.add, total, found)) if total else found
             entropy += more
             tokens += tf.cast(tf.reduce_sum(batch.sentences.lengths), tf.float32)
-            positions += tf.one_hot(first_lane + index, lanes)[:, None] * tf.cast(
-                position, "float32"
-            )
+            own_lane = tf.one_hot(first_lane + index, lanes)[:, None]
+            positions += own_lane * tf.cast(position, tf.float32)
         summed = (total, entropy, tokens, tf.identity(stop), positions)
         if self.cluster.replicas > 1:
             summed = context.all_reduce("SUM", summed)

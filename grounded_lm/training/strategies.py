@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from grounded_lm.config import STRATEGIES
 from grounded_lm.errors import UserError
 
 
@@ -30,6 +31,10 @@ class Cluster:
     @property
     def local_replicas(self) -> int:
         return self.replicas // self.workers
+
+    @property
+    def on_gpu(self) -> bool:
+        return any("GPU" in device for device in self.strategy.extended.worker_devices)
 
     @property
     def hosts(self) -> list[str]:
@@ -77,9 +82,17 @@ def _tpu(address: str) -> Cluster:
     return Cluster(tf.distribute.TPUStrategy(resolver), is_tpu=True)
 
 
-@functools.cache  # Two strategies in one process would reuse each other's collective keys.
 def connect(name: str = "mirrored", tpu: str = "") -> Cluster:
-    """Call this before any other TensorFlow op runs."""
+    """For several workers or a TPU, call this before any other TensorFlow op runs."""
+    if name not in STRATEGIES:
+        raise UserError(f"there is no strategy {name!r}. Choose from {', '.join(STRATEGIES)}.")
+    if tpu and name != "tpu":
+        raise UserError("--tpu needs --strategy=tpu.")
+    return _connect(name, tpu)
+
+
+@functools.cache  # Two strategies in one process would reuse each other's collective keys.
+def _connect(name: str, tpu: str) -> Cluster:
     gpus = tf.config.list_physical_devices("GPU")
     if gpus:
         tf.config.experimental.enable_op_determinism()

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from grounded_lm.data import controls, records, sentences, stream
 from grounded_lm.data.batches import Batcher
-from grounded_lm.text.word_pieces import BOS, EOS
+from grounded_lm.data.dataset import SPLITS
+from grounded_lm.text.word_pieces import BOS, EOS, RESERVED, WordPieces
 from tests import tiny
 
 
@@ -37,25 +38,47 @@ def test_lay_out_adds_no_false_end_to_a_cut_sentence(lag, shown):
     )
     assert laid.inputs.numpy().tolist() == [[BOS, 7, 8]] * 2
     assert laid.targets.numpy().tolist() == [[7, 8, EOS], [7, 8, 9]]
-    assert laid.shown.numpy().tolist()[0] == shown
+    assert laid.frame_index.numpy().tolist()[0] == shown
 
 
 @pytest.mark.parametrize(("group", "static"), [(1, False), (3, False), (3, True)])
-def test_every_text_appears_once_with_its_frames(group, static, dataset):
-    batcher = Batcher(tiny.resolved("lm_middle").model, 7, group, 6, static)
-    batches = batcher.in_order(tf.data.TFRecordDataset(dataset.shards("train")), tiny.WIDTH)
-    expected = [
-        (tuple([*pieces, EOS][:6]), clip.frames[[frames[0], *frames][:6]].tobytes())
-        for clip in dataset.clips("train")
-        for pieces, frames in zip(clip.pieces, clip.piece_frames, strict=True)
-    ]
-    assert sorted(row for batch in batches for row in rows(batch)) == sorted(expected)
+def test_every_step_of_every_text_appears_once_with_its_frame(group, static, dataset):
+    """Texts of up to eight steps, in rows of three."""
+    batcher = Batcher(tiny.resolved("lm_middle").model, tiny.TOKENIZER, 7, group, 3, static)
+    expected, found, inputs = [], [], []
+    for clip in dataset.clips("train"):
+        for pieces, frames in zip(clip.pieces, clip.piece_frames, strict=True):
+            targets, seen = [*pieces, EOS], clip.frames[[frames[0], *frames]]
+            for first in range(0, len(targets), 3):
+                row = slice(first, first + 3)
+                expected.append((tuple(targets[row]), seen[row].tobytes()))
+                inputs.append(tuple([BOS, *pieces][row]))
+    found_inputs = []
+    for batch in batcher.in_order(dataset, dataset.shards("train")):
+        found += rows(batch)
+        laid = zip(batch.sentences.inputs.numpy(), batch.sentences.lengths.numpy(), strict=True)
+        found_inputs += [tuple(row[:length]) for row, length in laid if length]
+    assert sorted(found) == sorted(expected)
+    assert sorted(found_inputs) == sorted(inputs)
+
+
+def test_a_model_with_other_pieces_gets_the_texts_encoded_again_with_their_word_times(tmp_path):
+    clip = tiny.clip("a", 0, np.random.default_rng(0), texts=1)
+    frames = np.eye(tiny.WIDTH, dtype="f2")
+    clip = dataclasses.replace(clip, frames=frames, texts=["cats playing"], word_frames=[[4, 1]])
+    data = tiny.write_clips(str(tmp_path), {split: [clip] for split in SPLITS}, shards=1)
+    other = WordPieces([*RESERVED, "playing", "##s", "cat"], "wordpiece")
+    batcher = Batcher(tiny.resolved("lm_middle").model, other, 1, 1, 9)
+    (batch,) = batcher.in_order(data, data.shards("train"))
+    assert list(rows(batch)) == [((6, 5, 4, EOS), frames[[4, 4, 4, 1]].tobytes())]
 
 
 @pytest.fixture
 def lanes(dataset, monkeypatch):
     monkeypatch.setattr(stream, "ROUND_TEXTS", 2 * dataset.splits["train"].texts)
-    return stream.Stream([dataset], Batcher(tiny.resolved("lm_middle").model, 16, 1, 9), 0, 2, 50)
+    return stream.Stream(
+        [dataset], Batcher(tiny.resolved("lm_middle").model, tiny.TOKENIZER, 16, 1, 9), 0, 2, 50
+    )
 
 
 def test_the_lanes_of_a_round_cover_every_text_equally(lanes, dataset):

@@ -7,9 +7,9 @@ import tensorflow as tf
 from grounded_lm.config import SearchConfig
 from grounded_lm.data import sentences
 from grounded_lm.decoding import scoring
+from grounded_lm.decoding.scores import NO_SCORE
 from grounded_lm.decoding.search import beam_search
 from grounded_lm.models.contract import Context
-from grounded_lm.serving.status import NO_SCORE
 from grounded_lm.text.word_pieces import BOS, EOS
 from tests import tiny
 
@@ -35,7 +35,12 @@ def hypotheses(beams, clip):
 def test_a_wide_beam_equals_exhaustive_search(name, penalty, runs):
     model = runs(name).model
     every = [list(row) for n in (1, 2) for row in itertools.product(WORDS, repeat=n)]
-    beams = beam_search(model, CONTEXT, SearchConfig(len(every) + 5, penalty, max_length=2))
+    beams = beam_search(
+        model,
+        tiny.TOKENIZER,
+        model.start(CONTEXT),
+        SearchConfig(len(every) + 5, penalty, max_length=2),
+    )
     for clip in range(2):
         scores = teacher_forced(model, every, clip)
         order = np.argsort(-scores / np.array([len(row) + 1 for row in every]) ** penalty)
@@ -47,7 +52,12 @@ def test_a_wide_beam_equals_exhaustive_search(name, penalty, runs):
 @pytest.mark.parametrize("name", ["s2vt", "s2vt_deep_fusion"])
 def test_a_narrow_beam_has_its_teacher_forced_scores(name, runs):
     model = runs(name).model
-    beams = beam_search(model, CONTEXT, SearchConfig(3, 1.0, min_length=2, max_length=7))
+    beams = beam_search(
+        model,
+        tiny.TOKENIZER,
+        model.start(CONTEXT),
+        SearchConfig(3, 1.0, min_length=2, max_length=7),
+    )
     for clip in range(2):
         rows = hypotheses(beams, clip)
         assert all(2 <= len(row) <= 7 for row in rows)
@@ -59,7 +69,9 @@ def test_a_narrow_beam_has_its_teacher_forced_scores(name, runs):
 def test_width_one_is_greedy_and_never_picks_a_reserved_token():
     model = tiny.random_model(tiny.resolved("s2vt").model)
     model.softmax.bias.assign_add(np.where(np.arange(len(tiny.TOKENIZER)) < EOS, 20.0, 0.0))
-    beams = beam_search(model, CONTEXT, SearchConfig(1, min_length=0, max_length=5))
+    beams = beam_search(
+        model, tiny.TOKENIZER, model.start(CONTEXT), SearchConfig(1, min_length=0, max_length=5)
+    )
     row, state = [BOS], model.start(CONTEXT).take(tf.constant([1]))
     while len(row) <= 5:
         log_probs, state = model.advance(tf.constant([row[-1:]]), state)

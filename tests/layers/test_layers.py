@@ -1,17 +1,16 @@
 """The hand-written gradients and the shortcuts, against automatic differentiation."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grounded_lm.config import ModelConfig
 from grounded_lm.layers import softmax
-from grounded_lm.layers.base import Noise, dropout
 from grounded_lm.layers.frames import FrameEmbedding
-from grounded_lm.layers.lstm import Carry, ProjectedLSTM
+from grounded_lm.layers.lstm import ProjectedLSTM
+from grounded_lm.layers.noise import Noise, dropout
+from grounded_lm.layers.recurrence import LSTMState
 
 quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)
 
@@ -28,30 +27,23 @@ def assert_same(ours, theirs):
 @quick
 @given(st.integers(1, 4), st.integers(1, 3), st.sampled_from([0, 3]))
 def test_lstm_gradient(steps, rows, projection):
-    lstm = ProjectedLSTM(4, 5, projection)
+    lstm = ProjectedLSTM(5, projection)
+    lstm.build((None, 4))
     inputs, carry = (
         normal(steps * rows, 4),
-        Carry(normal(rows, lstm.width), normal(rows, 5, seed=1)),
+        LSTMState(normal(rows, lstm.output_width), normal(rows, 5, seed=1)),
     )
     results = []
     for training in (True, False):
         with tf.GradientTape() as tape:
             tape.watch([inputs, *carry])
-            outputs, last = lstm(lstm.drive(inputs), carry, training=training)
+            outputs, last = lstm.unroll(lstm.gate_inputs(inputs), carry, training=training)
             loss = sum(
                 tf.reduce_sum(part * normal(*part.shape, seed=2)) for part in (outputs, *last)
             )
         sources = [inputs, *carry, *(weight.value for weight in lstm.trainable_weights)]
         results.append([loss, *tape.gradient(loss, sources)])
     assert_same(*results)
-
-
-def test_without_projection_it_is_the_keras_lstm():
-    ours, theirs, inputs = ProjectedLSTM(4, 5), keras.layers.LSTM(5), normal(2, 3, 4)
-    theirs.build(inputs.shape)
-    theirs.set_weights([w.numpy() for w in (ours.kernel, ours.recurrent_kernel, ours.bias)])
-    by_step = tf.reshape(tf.transpose(inputs, [1, 0, 2]), [6, 4])
-    assert_same([ours(ours.drive(by_step), ours.initial(2))[1].hidden], [theirs(inputs)])
 
 
 @pytest.mark.parametrize("piece_rows", [1, 3, 100])
@@ -89,7 +81,7 @@ def test_sampled_softmax_estimates_the_normaliser_without_bias(static):
 
 def test_feature_noise_has_the_covariance_of_the_training_frames():
     frames = (normal(512, 3).numpy() @ [[2, 1, 0], [0, 1, 0], [0, 0, 0.1]] + 5).astype("f4")
-    layer = FrameEmbedding(ModelConfig(embedding=3, feature_width=3, feature_noise=1.0))
+    layer = FrameEmbedding(3, feature_noise=1.0)
     layer.adapt(frames)
     layer.kernel.assign(np.eye(3))
     noise = layer(tf.zeros([4000, 1, 3]), tf.ones([4000, 1], bool), noise=Noise([0, 0]))[:, 0]

@@ -2,25 +2,24 @@
 
 import functools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from export import writer
-from grounded_lm import api, presets
+from grounded_lm import api
 from grounded_lm.data import sentences
 from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context
 from tests import tiny
 
-# A `_paper` preset differs from its small twin only in sizes and regularisers.
-NAMES = [n for n in presets.PRESETS if not n.endswith("_paper")]
-NAMES += ["lm_middle_paper", "s2vt_paper", "mixture"]
+NAMES = [*tiny.LSTM_PRESETS, "lm_middle_paper", "s2vt_paper", "mixture"]
 RNG = np.random.default_rng(0)
 FRAMES = RNG.normal(size=(3, 7, tiny.WIDTH)).astype("f4")
 NUM_FRAMES = np.array([7, 2, 0], "i4")
 TOKENS = RNG.integers(4, len(tiny.TOKENIZER), (3, 5)).astype("i4")
-SHOWN = np.array([[0, 1, 3, 5, 6], [0, 0, 1, 1, 1], [0] * 5], "i4")
+FRAME_INDEX = np.array([[0, 1, 3, 5, 6], [0, 0, 1, 1, 1], [0] * 5], "i4")
 close = functools.partial(np.testing.assert_allclose, atol=2e-5)
 
 
@@ -38,8 +37,8 @@ def start(model, frames=FRAMES, num_frames=NUM_FRAMES):
     return model.start(Context(tf.constant(frames), tf.constant(num_frames)))
 
 
-def advance(model, state, tokens=TOKENS, shown=SHOWN):
-    log_probs, state = model.advance(tf.constant(tokens), state, tf.constant(shown))
+def advance(model, state, tokens=TOKENS, frame_index=FRAME_INDEX):
+    log_probs, state = model.advance(tf.constant(tokens), state, tf.constant(frame_index))
     return log_probs.numpy(), state
 
 
@@ -50,7 +49,7 @@ def test_probabilities_sum_to_one(model):
 def test_a_chunk_equals_single_steps(model):
     whole, state = advance(model, start(model))[0], start(model)
     for t in range(TOKENS.shape[1]):
-        step, state = advance(model, state, TOKENS[:, t : t + 1], SHOWN[:, t : t + 1])
+        step, state = advance(model, state, TOKENS[:, t : t + 1], FRAME_INDEX[:, t : t + 1])
         close(step[:, 0], whole[:, t])
 
 
@@ -58,7 +57,7 @@ def test_padding_and_neighbours_change_nothing(model):
     whole = advance(model, start(model))[0]
     for row, count in enumerate(NUM_FRAMES):
         alone = start(model, FRAMES[[row], : max(count, 1)], NUM_FRAMES[[row]])
-        close(advance(model, alone, TOKENS[[row]], SHOWN[[row]])[0][0], whole[row])
+        close(advance(model, alone, TOKENS[[row]], FRAME_INDEX[[row]])[0][0], whole[row])
 
 
 def test_later_tokens_do_not_move_earlier_scores(model):
@@ -82,7 +81,7 @@ def test_the_prefix_tree_and_the_grid_equal_the_plain_definition(model):
     laid = sentences.from_pieces(
         tiny.TOKENIZER, tf.ragged.constant(rows), clip, context.num_frames, 1
     )
-    log_probs, _ = advance(model, model.start(context).take(clip), laid.inputs, laid.shown)
+    log_probs, _ = advance(model, model.start(context).take(clip), laid.inputs, laid.frame_index)
     expected = np.take_along_axis(log_probs, laid.targets.numpy()[..., None], 2)[..., 0]
     for score in (scoring.score_tree, scoring.score_grid):
         close(score(model, context, laid), expected * laid.mask.numpy())
@@ -95,6 +94,20 @@ def test_a_reloaded_run_scores_as_the_model_did(model, name, runs):
     pieces = tiny.TOKENIZER.encode(tf.constant(texts))[0]
     laid = sentences.from_pieces(tiny.TOKENIZER, pieces, tf.range(3), context.num_frames, 1)
     close(scores["token_log_probs"], scoring.score_grid(model, context, laid))
+
+
+def test_it_is_a_keras_model_that_survives_a_keras_file(model, tmp_path):
+    inputs = {"tokens": TOKENS, "frames": FRAMES, "num_frames": NUM_FRAMES}
+    inputs["frame_index"] = FRAME_INDEX
+    close(model(inputs), advance(model, start(model))[0])
+    lines = []
+    model.summary(print_fn=lambda text, **_: lines.append(text))
+    assert f"{sum(np.prod(w.shape, dtype=int) for w in model.weights):,}" in "".join(lines)
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(loaded(inputs), model(inputs))
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
 
 
 def test_an_export_scores_and_captions_as_its_run_does(name, runs, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from grounded_lm.models.contract import Context
-from grounded_lm.models.mixture import Mixture
+from grounded_lm.models.mixture.model import Mixture
 from tests import reference, tiny
 
 FRAMES = np.random.default_rng(1).normal(size=(6, tiny.WIDTH)).astype("f4")
@@ -48,6 +48,7 @@ def test_predicting_word_vectors_counts_only_words_that_have_one():
     model, rng = tiny.random_model(config.model), np.random.default_rng(0)
     vectors = rng.normal(size=(len(tiny.TOKENIZER), 8)).astype("f4")
     model.words.adapt(vectors, np.arange(len(vectors)) != 5)
+    model.has_vector.assign(np.arange(len(vectors)) != 5)
     hidden, w = rng.normal(size=(2, 12)).astype("f4"), reference.weights_of(model)
     miss = hidden[0] @ w["predict_vector/kernel"] + w["predict_vector/bias"] - vectors[4]
     loss = model.extra_loss(tf.constant(hidden), tf.constant([4, 5]))
@@ -74,7 +75,7 @@ def test_the_memory_model_adds_gated_log_ratios_to_the_text_logits():
     w = reference.weights_of(model)
     ratios, lstm = (
         memory_ratios(w, FRAMES[[0, 2, 3, 5]].mean(0), range(5)),
-        reference.LSTM(w, "lstms/0/"),
+        reference.LSTM(w, "lstm_0/"),
     )
     hidden = np.array([lstm(w["words/table"][token]) for token in TOKENS])
     logits = hidden @ w["words/table"].T + w["softmax/bias"]
@@ -87,5 +88,5 @@ def test_in_training_the_memory_forgets_the_clips_own_source():
     found = model.memory(tf.constant(FRAMES[:1]), source=tf.constant([0]))[0]
     expected = memory_ratios(reference.weights_of(model), FRAMES[0], [2, 3, 4])
     np.testing.assert_allclose(found, expected, atol=1e-3)
-    model.memory.sources.assign(np.zeros(5, "i4"))
+    model.memory.sources.assign(np.zeros(5, "i8"))
     assert not model.memory(tf.constant(FRAMES[:1]), source=tf.constant([0])).numpy().any()

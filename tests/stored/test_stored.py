@@ -8,9 +8,9 @@ import pytest
 from grounded_lm import api
 from grounded_lm import config as configs
 from grounded_lm.data.dataset import Dataset
-from grounded_lm.evaluation.perplexity import Perplexity
 from grounded_lm.runs import Run
 from grounded_lm.training import job
+from tests import tiny
 
 
 @pytest.fixture
@@ -25,11 +25,8 @@ def v1(tmp_path):
     [("lm_linear", 12.357898), ("s2vt_glove_deep_fusion", 28.543030), ("lm_best", 24.593451)],
 )
 def test_runs_score_as_they_did(name, expected, v1):
-    model, dataset = Run.open(str(v1 / name)).model, Dataset.open(str(v1 / "dataset"))
-    measure = Perplexity(model, dataset, "test")
-    assert measure.rates(measure.by_source())["perplexity_per_piece"] == pytest.approx(
-        expected, rel=1e-5
-    )
+    run, dataset = Run.open(str(v1 / name)), Dataset.open(str(v1 / "dataset"))
+    assert tiny.perplexities(run, dataset, "test")[0] == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_export_agrees_with_its_run_and_the_run_resumes(v1):

@@ -1,36 +1,41 @@
 """Whole runs, in this process."""
 
+import dataclasses
 import gzip
 import os
 import shutil
 
-import filelock
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from grounded_lm import checkpoints
+import grounded_lm
+from grounded_lm import checkpoints, presets
+from grounded_lm import config as configs
+from grounded_lm.data import training_data
+from grounded_lm.data.batches import source_hash
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
-from grounded_lm.evaluation.perplexity import Perplexity
-from grounded_lm.models.build import build_model
+from grounded_lm.models import families, memory
 from grounded_lm.models.contract import Context
 from grounded_lm.runs import Run
+from grounded_lm.storage import files
 from grounded_lm.text.word_pieces import RESERVED, WordPieces
-from grounded_lm.training import job
-from grounded_lm.training.warm_start import Parents, WarmStart
+from grounded_lm.training import job, parents
+from grounded_lm.training.feeding import Feed
+from grounded_lm.training.parents import ParentPaths
 from tests import tiny
 
 SHORT = ("train.batch_size=8", "train.max_steps=6", "train.validate_every=3")
 
 
-def train(out, datasets, name, *settings, cluster=None, **parents):
+def train(out, datasets, name, *settings, cluster=None, **paths):
     config = tiny.config(name, *SHORT, *settings)
-    return job.train(config, datasets, str(out), Parents(**parents), cluster)
+    return job.train(config, datasets, str(out), ParentPaths(**paths), cluster)
 
 
 def weights(layer):
-    return {name: weight.numpy() for name, weight in layer.named_weights().items()}
+    return layer.get_weights()
 
 
 def listing(folder):
@@ -49,19 +54,31 @@ def copy(trained, tmp_path):
     return shutil.copytree(trained.path, tmp_path / "run")
 
 
-def test_fusion_beats_text_and_blinding_removes_the_gain(dataset, tmp_path):
-    settings = ("train.max_steps=500", "train.validate_every=250", "train.batch_size=16")
-    settings += ("model.dropout=0", "model.feature_noise=0.3")
-    text, fused = (
-        Perplexity(
-            train(tmp_path / name, [dataset], name, *settings).model, dataset, "test"
-        ).result()
-        for name in ("lm_text", "lm_middle")
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("lm_middle", ("model.feature_noise=0.3",)),
+        ("lm_best", ("train.ensemble=1", "train.learning_rate=0.03")),
+        ("s2vt", ("model.feature_noise=0.3", "train.video_dropout=0.25")),
+    ],
+)
+def test_it_learns_the_noun_from_video_and_blinding_removes_the_gain(
+    name, settings, dataset, tmp_path
+):
+    """Of four nouns, a blind model can only guess one: it pays log 4, and a seeing one nothing."""
+    steps = ("train.max_steps=400", "train.validate_every=200", "train.batch_size=16")
+    model = grounded_lm.load(train(tmp_path, [dataset], name, *steps, "model.dropout=0", *settings))
+    clips = list(dataset.clips("test"))
+
+    def cost_of_noun(videos):
+        scored = model.score_nbest([clip.texts for clip in clips], videos, tokens=True)
+        return -np.mean([score.token_log_probs[1] for scores in scored for score in scores])
+
+    frames = [clip.frames for clip in clips]
+    assert cost_of_noun(frames) < 0.4
+    assert (
+        0.9 * np.log(4) < cost_of_noun([None] * len(clips)) < cost_of_noun(frames[1:] + frames[:1])
     )
-    key = "perplexity_per_word"
-    assert fused[key] < 0.85 * text[key]
-    assert fused["controls"]["blind"][key] > 0.92 * text[key]
-    assert fused["controls"]["other_clip"][key] > text[key]
 
 
 def test_resuming_and_several_steps_per_call_change_nothing(dataset, copy, tmp_path):
@@ -77,8 +94,8 @@ def test_two_replicas_equal_accumulation_and_the_seed_matters(dataset, tmp_path)
     spread = train(tmp_path / "a", [dataset], "s2vt", cluster=tiny.cluster(2))
     summed = train(tmp_path / "b", [dataset], "s2vt", "train.accumulate=2")
     other = train(tmp_path / "c", [dataset], "s2vt", "train.accumulate=2", "train.seed=1")
-    for name, weight in weights(spread.model).items():
-        np.testing.assert_allclose(weight, weights(summed.model)[name], atol=1e-5)
+    for ours, theirs in zip(weights(spread.model), weights(summed.model), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
     assert spread.progress().best_perplexity != other.progress().best_perplexity
 
 
@@ -106,7 +123,7 @@ def test_refusals_leave_the_folder_alone(dataset, copy, tmp_path):
         train(copy, [dataset], "lm_middle", "model.cell=9")
     with pytest.raises(UserError, match="hash of --data"):
         train(copy, [tiny.write_dataset(str(tmp_path / "other"), seed=1)], "lm_middle")
-    with filelock.FileLock(copy / job.LOCK_FILE), pytest.raises(UserError, match="another trainer"):
+    with files.locked(str(copy)), pytest.raises(UserError, match="another command"):
         train(copy, [dataset], "lm_middle", "train.max_steps=9")
     assert {p: v for p, v in listing(copy).items() if p in before} == before
 
@@ -119,13 +136,13 @@ def test_refusals_leave_the_folder_alone(dataset, copy, tmp_path):
 
 
 def test_a_failed_write_keeps_the_last_checkpoint(dataset, trained, copy, monkeypatch):
-    def disk_full(prefix, **_):
+    def disk_full(_, prefix):
         with open(f"{prefix}.data-00000-of-00001", "wb") as half:
             half.write(b"half")
         raise tf.errors.ResourceExhaustedError(None, None, f"{prefix}; No space left on device")
 
     before = listing(copy / "checkpoints")
-    monkeypatch.setattr(checkpoints.tf.raw_ops, "SaveV2", disk_full)
+    monkeypatch.setattr(tf.train.Checkpoint, "write", disk_full)
     with pytest.raises(UserError, match="No space left on device"):
         train(copy, [dataset], "lm_middle", "train.max_steps=9")
     assert listing(copy / "checkpoints") == before
@@ -134,9 +151,12 @@ def test_a_failed_write_keeps_the_last_checkpoint(dataset, trained, copy, monkey
 
 def test_a_loss_that_is_not_finite_keeps_the_best_weights(dataset, trained, copy):
     prefix = Run.open(str(copy)).checkpoint("latest-6")
-    reader = tf.train.load_checkpoint(prefix)
-    state = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
-    checkpoints.write(prefix, {**state, "softmax/bias": state["softmax/bias"] * np.nan})
+    data = training_data.TrainingData([dataset], tiny.TOKENIZER)
+    feed = Feed(data, trained.config, tiny.cluster())
+    stepper = job.make_stepper(trained.config, data, feed, None)
+    checkpoints.read(prefix, stepper.model, stepper.state())
+    stepper.model.softmax.bias.assign(stepper.model.softmax.bias * np.nan)
+    checkpoints.write(prefix, stepper.model, stepper.state())
     with pytest.raises(UserError, match=r"stopped being finite by step 7.*best weights, of step 6"):
         train(copy, [dataset], "lm_middle", "train.max_steps=9")
     np.testing.assert_equal(weights(Run.open(str(copy)).model), weights(trained.model))
@@ -164,13 +184,11 @@ def test_fine_tuning_on_video_and_text_starts_from_the_earlier_weights(trained, 
 def test_the_frozen_parts_stay_bit_identical_and_outlive_their_files(dataset, runs, tmp_path):
     lm, vectors = shutil.copytree(runs("s2vt_lm").path, tmp_path / "lm"), tmp_path / "glove.txt.gz"
     vectors.write_bytes(gzip.compress(b"cat 1 2 3\ndog 4 5 6\n"))
-    parents = {"lm": str(lm), "vectors": str(vectors)}
-    train(tmp_path / "run", [dataset], "s2vt_glove_deep_fusion", **parents)
+    paths = {"lm": str(lm), "vectors": str(vectors)}
+    train(tmp_path / "run", [dataset], "s2vt_glove_deep_fusion", **paths)
     shutil.rmtree(lm)
     vectors.unlink()
-    run = train(
-        tmp_path / "run", [dataset], "s2vt_glove_deep_fusion", "train.max_steps=9", **parents
-    )
+    run = train(tmp_path / "run", [dataset], "s2vt_glove_deep_fusion", "train.max_steps=9", **paths)
     np.testing.assert_equal(weights(run.model.language_model), weights(runs("s2vt_lm").model))
     assert run.model.words.table.numpy()[tiny.TOKENIZER.vocabulary.index("dog")].tolist() == [
         4,
@@ -179,11 +197,10 @@ def test_the_frozen_parts_stay_bit_identical_and_outlive_their_files(dataset, ru
     ]
 
 
-def test_early_fusion_without_frames_equals_the_language_model(dataset, runs):
+def test_early_fusion_without_frames_equals_the_language_model(dataset, runs, tmp_path):
     lm = runs("s2vt_lm")
-    start = WarmStart(tiny.config("s2vt_early_fusion").model, [dataset], Parents(lm=lm.path))
-    captioner = build_model(start.config)
-    start.initialize(captioner)
+    frozen = ("train.learning_rate=0", "train.average=0")
+    captioner = train(tmp_path, [dataset], "s2vt_early_fusion", *frozen, lm=lm.path).model
     context, tokens = (
         Context(tf.ones([1, 2, tiny.WIDTH]), tf.constant([0])),
         tf.constant([[2, 5, 7]]),
@@ -199,7 +216,98 @@ def test_an_ensemble_is_an_ordinary_run_of_distinct_members(dataset, tmp_path):
     members = [weights(Run.open(str(tmp_path / "members" / n)).model) for n in "01"]
     shutil.rmtree(tmp_path / "members")
     np.testing.assert_equal([weights(m) for m in Run.open(str(tmp_path)).model.members], members)
-    assert not np.allclose(members[0]["words/table"], members[1]["words/table"])
+    assert not np.allclose(members[0][0], members[1][0])
+
+
+def test_an_ensemble_is_fine_tuned_member_by_member_even_without_their_folders(dataset, tmp_path):
+    first = train(tmp_path / "a", [dataset], "lm_best", "train.ensemble=2")
+    shutil.rmtree(tmp_path / "a/members")
+    before = listing(tmp_path / "a/checkpoints")
+    train(tmp_path / "a", [dataset], "lm_best", "train.ensemble=2")
+    assert listing(tmp_path / "a/checkpoints") == before
+    assert not (tmp_path / "a/members").exists()
+
+    other = tiny.write_dataset(str(tmp_path / "other"), seed=1, sizes=(9, 4, 4))
+    frozen = {"train.learning_rate": 0}
+    tuned = grounded_lm.train(other, out=tmp_path / "b", init_from=first, settings=frozen)
+    assert [member.config.memory_clips for member in tuned.model.members] == [9, 9]
+    for ours, theirs in zip(tuned.model.members, first.model.members, strict=True):
+        np.testing.assert_equal(weights(ours.lstms[0]), weights(theirs.lstms[0]))
+
+
+def test_fine_tuning_that_only_harms_keeps_the_first_weights(trained, dataset, tmp_path):
+    harmful = ("train.optimizer=sgd", "train.learning_rate=50", "train.average=0")
+    tuned = train(tmp_path, [dataset], "lm_middle", *harmful, init_from=trained.path)
+    assert (tuned.progress().best_step, tuned.progress().step) == (0, 6)
+    np.testing.assert_equal(weights(tuned.model), weights(trained.model))
+
+
+def test_a_run_that_has_lost_its_progress_is_not_trained_over(dataset, copy):
+    (copy / "progress.json").unlink()
+    before = listing(copy)
+    with pytest.raises(UserError, match=r"lost its progress\.json"):
+        train(copy, [dataset], "lm_middle")
+    with pytest.raises(UserError, match=r"lost its progress\.json"):
+        grounded_lm.load(copy).score("a cat")
+    assert listing(copy) == before
+
+
+def test_a_parent_is_known_by_its_weights_and_not_by_its_name(trained, dataset, runs, tmp_path):
+    first = shutil.copytree(trained.path, tmp_path / "a/run")
+    namesake = shutil.copytree(runs("lm_middle").path, tmp_path / "b/run")
+    train(tmp_path / "tuned", [dataset], "lm_middle", init_from=str(first))
+    with pytest.raises(UserError, match="started from another --init_from"):
+        train(tmp_path / "tuned", [dataset], "lm_middle", init_from=str(namesake))
+    moved = first.rename(tmp_path / "moved")
+    assert train(tmp_path / "tuned", [dataset], "lm_middle", init_from=str(moved)).progress().step
+
+
+def test_a_run_knows_the_videos_that_it_and_its_parent_trained_on(trained, dataset, tmp_path):
+    seen, unseen = list(dataset.clips("train"))[:3], list(dataset.clips("test"))
+    splits = {"train": unseen[:4], "validation": unseen[4:6], "test": seen + unseen[6:]}
+    other = tiny.write_clips(str(tmp_path / "other"), splits, shards=1)
+    tuned = Run.open(train(tmp_path / "run", [other], "lm_middle", init_from=trained.path))
+    assert Run.open(trained).trained_on(other) == {clip.source_id for clip in seen}
+    assert tuned.trained_on(other) == {clip.source_id for clip in seen + unseen[:4]}
+
+
+def test_every_dataset_gets_its_share_of_a_full_memory(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "MEMORY_CLIPS", 20)
+    rng = np.random.default_rng(0)
+    clips = [tiny.clip(f"second{i}", 0, rng) for i in range(6)]
+    second = tiny.write_clips(str(tmp_path / "b"), {"train": clips, "validation": [], "test": []})
+    run = train(tmp_path / "run", [dataset, second], "lm_best", "train.ensemble=1")
+    remembered = run.model.memory.sources.numpy()
+    assert len(set(remembered)) == 20
+    assert set(source_hash([clip.source_id for clip in clips]).numpy()) < set(remembered)
+
+
+def test_each_captioner_differs_from_s2vt_only_in_what_it_adds(dataset, tmp_path):
+    (tmp_path / "glove.txt").write_text("cat 1 2 3\ndog 4 5 6\n")
+    lm = train(tmp_path / "lm", [dataset], "s2vt_lm", "train.max_steps=1")
+    paths = {"vectors": str(tmp_path / "glove.txt"), "lm": lm.path}
+    data = training_data.TrainingData([dataset], tiny.TOKENIZER)
+
+    def shapes(name):
+        settings = tiny.config(name).model
+        given = ParentPaths(**{flag: paths[flag] for flag in settings.needs()})
+        model = families.build_model(
+            job._resolve(settings, data, parents.load(given, settings, data, 0))
+        )
+        own = [w for w in model.weights if "language_model" not in w.path]
+        return {w.path.removeprefix("s2vt/"): tuple(w.shape) for w in own}
+
+    glove = {"words/table": (18, 3), "upper/kernel": (3, 48)}
+    deep = {"softmax/table": (18, 24)}
+    baseline = shapes("s2vt")
+    assert shapes("s2vt_early_fusion") == baseline
+    assert shapes("s2vt_deep_fusion") == baseline | deep
+    assert shapes("s2vt_glove") == baseline | glove
+    assert shapes("s2vt_glove_deep_fusion") == baseline | glove | deep
+    for name in ("s2vt_early_fusion", "s2vt_deep_fusion", "s2vt_glove", "s2vt_glove_deep_fusion"):
+        row = presets.get(name)
+        plain = configs.update(row, "model", text_fusion="none", word_vectors="none")
+        assert dataclasses.replace(plain, preset="s2vt") == presets.get("s2vt")
 
 
 def test_missing_or_mismatched_inputs_are_explained(dataset, runs, tmp_path):
@@ -207,7 +315,7 @@ def test_missing_or_mismatched_inputs_are_explained(dataset, runs, tmp_path):
     tokenizer = WordPieces([*RESERVED, *reversed(tiny.WORDS)], "wordpiece")
     other = tiny.write_clips(str(tmp_path / "other"), splits, tokenizer=tokenizer)
     text = tiny.write_dataset(str(tmp_path / "text"), video=False)
-    for datasets, name, parents, message in [
+    for datasets, name, paths, message in [
         ([dataset], "s2vt_deep_fusion", {}, "needs --lm"),
         ([dataset], "s2vt_glove", {}, "needs --vectors"),
         ([dataset], "s2vt", {"lm": runs("s2vt_lm").path}, "would not use --lm"),
@@ -219,5 +327,5 @@ def test_missing_or_mismatched_inputs_are_explained(dataset, runs, tmp_path):
         ([text], "lm_middle", {}, "no video to train on"),
     ]:
         with pytest.raises(UserError, match=message):
-            train(tmp_path / "run", datasets, name, **parents)
+            train(tmp_path / "run", datasets, name, **paths)
         assert not (tmp_path / "run").exists()

@@ -22,7 +22,7 @@ from tests import tiny
 
 KILLS = int(os.environ.get("GROUNDED_LM_KILLS", "2"))
 STEPS = 60 * (KILLS + 2)
-SETTINGS = [*tiny.SIZES, "model.projection=8", "train.batch_size=4", "train.patience=1000"]
+SETTINGS = [*tiny.shrunk(presets.get("lm_middle")), "train.batch_size=4", "train.patience=1000"]
 SETTINGS += ["train.validate_every=25", "train.checkpoint_seconds=0"]
 
 
@@ -49,7 +49,8 @@ def wait_for_step(step, out, process):
 
 def final_state(run):
     reader = tf.train.load_checkpoint(run.checkpoint(run.progress().latest))
-    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    names = [name for name in reader.get_variable_to_shape_map() if name.startswith("variables")]
+    return {name: reader.get_tensor(name) for name in names}
 
 
 def unbroken(dataset, out, steps, *settings):

@@ -1,18 +1,23 @@
 """The training step: replicas, XLA and precision."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from grounded_lm import presets
 from grounded_lm.data.batches import Batch
+from grounded_lm.data.training_data import TrainingData
 from grounded_lm.errors import UserError
 from grounded_lm.training import strategies
-from grounded_lm.training.feeding import Feed, Validator
+from grounded_lm.training.feeding import Feed
 from grounded_lm.training.step import Stepper
+from grounded_lm.training.validation import Validator
 from tests import tiny
+from tests.reference import weights_of
 from tests.tiny import cluster
 
 PLAIN = ("model.dropout=0", "model.feature_noise=0", "train.video_dropout=0", "train.max_length=9")
@@ -27,7 +32,7 @@ def stepper(config, on):
 
 
 def first_batches(dataset, config, count=2):
-    batches = Feed([dataset], config, cluster()).training()[0]
+    batches = Feed(TrainingData([dataset], tiny.TOKENIZER), config, cluster()).training()[0]
     return [next(batches)[0][1] for _ in range(count)]
 
 
@@ -35,7 +40,7 @@ def step_on(subject, *batches):
     """One step, with one of these batches on each replica."""
     shares = [tf.data.Dataset.from_tensors((([0, 0], batch),)) for batch in batches]
     report = subject.run([*map(iter, shares)], 1, RATE, GO_ON)
-    return {n: w.numpy() for n, w in subject.model.named_weights().items()}, report
+    return weights_of(subject.model), report
 
 
 def assert_same_weights(first, second, atol=1e-5):
@@ -60,22 +65,75 @@ def test_one_replica_equals_two(name, dataset):
 
 
 # The published recipes differ from the small ones in the optimizer, so one of each kind is here.
-XLA_NAMES = [n for n in presets.PRESETS if not n.endswith("_paper")] + ["s2vt_paper"]
+XLA_NAMES = [*tiny.LSTM_PRESETS, "s2vt_paper"]
 
 
 @pytest.mark.parametrize("name", XLA_NAMES)
 def test_the_step_compiles_with_static_shapes_and_equals_the_ordinary_one(name, dataset):
     ordinary, compiled = (tiny.resolved(name, *PLAIN, f"train.xla={x}") for x in (False, True))
     (batch,) = first_batches(dataset, compiled, 1)
-    spec = Feed([dataset], compiled, cluster()).training()[0].element_spec
+    spec = (
+        Feed(TrainingData([dataset], tiny.TOKENIZER), compiled, cluster())
+        .training()[0]
+        .element_spec
+    )
     assert all(s.shape.is_fully_defined() and s.dtype != tf.string for s in tf.nest.flatten(spec))
 
     plain = stepper(ordinary, cluster())
     loose = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batch)
     plain_step = tf.function(lambda b: plain.apply(plain.gradients(b, 0)[0], RATE), [loose])
     assert plain_step(batch)
-    expected = {n: w.numpy() for n, w in plain.model.named_weights().items()}
+    expected = weights_of(plain.model)
     assert_same_weights(step_on(stepper(compiled, cluster()), batch)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lm_best", "s2vt"])
+def test_no_variable_is_int32_which_xla_cannot_use_on_a_gpu(name):
+    subject = stepper(tiny.resolved(name), cluster())
+    types = {tf.as_dtype(v.dtype) for v in [*subject.model.variables, *subject.state().values()]}
+    assert types == {tf.float32, tf.int64}
+
+
+def test_on_a_gpu_the_update_has_no_scatter_and_is_the_same(dataset, monkeypatch):
+    config = tiny.resolved("lm_middle", *PLAIN)
+    (batch,) = first_batches(dataset, config, 1)
+    loose = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batch)
+
+    def step():
+        subject = stepper(config, cluster())
+        function = tf.function(lambda b: subject.apply(subject.gradients(b, 0)[0], RATE), [loose])
+        assert function(batch)
+        ops = {op.type for op in function.get_concrete_function().graph.get_operations()}
+        return weights_of(subject.model), {op for op in ops if "Scatter" in op}
+
+    sparse, scatters = step()
+    assert "ResourceScatterSub" in scatters
+    monkeypatch.setattr(strategies.Cluster, "on_gpu", True)
+    dense, scatters = step()
+    assert not scatters
+    assert_same_weights(dense, sparse)
+
+
+def test_gpu_memory_is_taken_as_it_is_needed():
+    code = "import os, grounded_lm; print(os.environ['TF_FORCE_GPU_ALLOW_GROWTH'])"
+    environment = {k: v for k, v in os.environ.items() if k != "TF_FORCE_GPU_ALLOW_GROWTH"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"true\n"
+
+
+def test_training_on_the_prefix_tree_gives_the_same_step(dataset, monkeypatch):
+    config = tiny.resolved("s2vt", *PLAIN)
+    (batch,) = first_batches(dataset, config, 1)
+    loose = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batch)
+    results = []
+    for on_tree in (False, True):
+        subject = stepper(config, cluster())
+        monkeypatch.setattr(type(subject.model), "trains_on_tree", on_tree)
+        gradients, entropy = tf.function(subject.gradients, [loose, tf.TensorSpec([], "int32")])(
+            batch, 0
+        )
+        results.append([entropy, *map(tf.convert_to_tensor, gradients)])
+    for grid, tree in zip(*results, strict=True):
+        np.testing.assert_allclose(tree, grid, atol=1e-4)
 
 
 def test_sampled_softmax_and_noise_compile_too(dataset):
@@ -99,7 +157,7 @@ def test_mixed_precision_is_close_to_float32(precision, dataset):
     )
     assert float(rough.entropy) == pytest.approx(float(exact.entropy), rel=0.02)
     assert float(rough.entropy) != float(exact.entropy)
-    assert {weight.dtype for weight in found.values()} == {np.dtype("f4")}
+    assert {w.dtype for w in stepper(mixed, cluster()).model.weights} == {"float32"}
     assert_same_weights(found, expected, atol=2e-3)
 
 
@@ -120,7 +178,9 @@ def test_validation_is_exact_with_partial_batches(replicas, xla, dataset, runs):
         "lm_middle", "train.batch_size=6", "train.max_length=3", f"train.xla={xla}"
     )
     on = cluster(replicas)
-    measured = Validator(stepper(config, on).model, Feed([dataset], config, on))()
+    measured = Validator(
+        stepper(config, on).model, Feed(TrainingData([dataset], tiny.TOKENIZER), config, on)
+    )()
     assert measured == pytest.approx(tiny.perplexities(run, dataset, "validation")[0], rel=1e-5)
 
 
