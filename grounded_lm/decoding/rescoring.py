@@ -3,6 +3,7 @@
 N is the number of hypotheses in a list, and W the most words that one of them has.
 """
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 DEFAULT_FLOOR = -10.0  # In nats a word.
+# Between these costs of a word, in nats, a model's default weight falls from _FULL_SAY to nothing.
+_FITS_WELL, _DOES_NOT_FIT = 3.5, 5.8
+_FULL_SAY = 1.5  # In units of the first pass's spread.
+_ENOUGH_LISTS = 20  # To judge how a model fits one recording.
 
 _WORD_BYTES = 16  # A longer run of text, as in a script without spaces, stands for several words.
 _BYTE_LOG_PROB = -float(np.log(256))  # Of each byte of a word that a model cannot spell.
@@ -41,6 +46,11 @@ class Reading(NamedTuple):
     def _sizes(self) -> np.ndarray:
         """How many ordinary words each word stands for [N, W]."""
         return np.maximum(self.num_bytes / _WORD_BYTES, 1.0)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Each hypothesis's length in ordinary words, with the end of the sentence [N]."""
+        return np.sum(self._sizes * (self.num_bytes > 0), axis=1) + 1
 
     @property
     def strange_share(self) -> np.ndarray:
@@ -78,9 +88,35 @@ class Evidence(NamedTuple):
     # The same without the video. Where a model saw none anyway, it is the very same Reading.
     blind: tuple[Reading, ...]
     source: str | None = None  # The source video, if the utterance has video.
+    recording: str = ""
 
     def blinded(self) -> "Evidence":
         return self._replace(with_video=self.blind)
+
+
+def _nats_per_word(readings: Sequence[Reading]) -> float:
+    """What a word costs a model, in the hypothesis of each list that suits it best."""
+    choices = [reading for reading in readings if len(reading.lengths) > 1]
+    costs = [np.min(-reading.log_prob(DEFAULT_FLOOR) / reading.lengths) for reading in choices]
+    return float(np.mean(costs)) if costs else 0.0
+
+
+def fits(lists: Sequence[Evidence]) -> np.ndarray:
+    """How well each model predicts the speech around each list [lists, models], from 0 to 1.
+
+    Each long recording is judged on its own, and the short ones together.
+    """
+    lengths = collections.Counter(evidence.recording for evidence in lists)
+    groups = collections.defaultdict(list)
+    for index, evidence in enumerate(lists):
+        is_long = lengths[evidence.recording] >= _ENOUGH_LISTS
+        groups[evidence.recording if is_long else None].append(index)
+    found = np.zeros([len(lists), len(lists[0].with_video)])
+    for indices in groups.values():
+        for model in range(found.shape[1]):
+            cost = _nats_per_word([lists[index].with_video[model] for index in indices])
+            found[indices, model] = np.interp(cost, [_FITS_WELL, _DOES_NOT_FIT], [1.0, 0.0])
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +128,7 @@ class Weights:
     blind_weights: tuple[float, ...] = ()  # Those left out are 0.
     word_bonus: float = 0.0
     word_floor: float | None = None  # The least that one word adds to a log_prob. It is negative.
+    by_fit: bool = False  # `choose_all` scales the weights by each recording's `fits`.
 
     def totals(self, evidence: Evidence) -> np.ndarray:
         totals = evidence.first_pass + self.word_bonus * evidence.num_words
@@ -104,6 +141,20 @@ class Weights:
     def choose(self, evidence: Evidence) -> int:
         return int(np.argmax(self.totals(evidence)))
 
+    def _scaled(self, fit: np.ndarray) -> "Weights":
+        return Weights(
+            tuple(fit * self.lm_weights),
+            tuple(fit[: len(self.blind_weights)] * self.blind_weights),
+            fit.max() * self.word_bonus,
+            self.word_floor,
+        )
+
+    def choose_all(self, lists: Sequence[Evidence]) -> list[int]:
+        if not self.by_fit:
+            return [self.choose(evidence) for evidence in lists]
+        pairs = zip(lists, fits(lists), strict=True)
+        return [self._scaled(fit).choose(evidence) for evidence, fit in pairs]
+
 
 def _typical_spread(lists: Sequence[np.ndarray]) -> float:
     spreads = [float(np.std(scores)) for scores in lists if np.ptp(scores) > 0]
@@ -111,12 +162,22 @@ def _typical_spread(lists: Sequence[np.ndarray]) -> float:
 
 
 def default_weights(lists: Sequence[Evidence]) -> Weights:
-    """Gives the models together the first pass's spread in a typical list, without references."""
+    """Weights that need no references, and leave the first pass alone if no model fits the speech.
+
+    A model's scores are scaled to the first pass's spread in a typical list, and then by its worst
+    fit. The bonus refunds a typical word, so that dropping words gains nothing.
+    """
     first_pass_spread = _typical_spread([evidence.first_pass for evidence in lists])
-    num_models = len(lists[0].with_video)
-    lm_weights = []
-    for model in range(num_models):
+    worst_fits = fits(lists).min(axis=0).tolist()
+    lm_weights, word_bonus = [], 0.0
+    for model, fit in enumerate(worst_fits):
         readings = [evidence.with_video[model] for evidence in lists]
-        spread = _typical_spread([reading.log_prob(DEFAULT_FLOOR) for reading in readings])
-        lm_weights.append(first_pass_spread / spread / num_models)
-    return Weights(tuple(lm_weights), word_floor=DEFAULT_FLOOR)
+        cost = _nats_per_word(readings)
+        scores = []
+        for reading, evidence in zip(readings, lists, strict=True):
+            scores.append(reading.log_prob(DEFAULT_FLOOR) + cost * evidence.num_words)
+        share = fit / sum(worst_fits) if fit else 0.0  # Several models share one say.
+        weight = share * fit * _FULL_SAY * first_pass_spread / _typical_spread(scores)
+        lm_weights.append(weight)
+        word_bonus += weight * cost
+    return Weights(tuple(lm_weights), (), word_bonus, DEFAULT_FLOOR)

@@ -20,6 +20,7 @@ from grounded_lm.serving.predictor import Predictor
 class Rescored(NamedTuple):
     choices: list[int]  # For each utterance, an index into its texts.
     transcripts: list[str]
+    weights: Weights
     result: dict[str, Any]  # What `rescore --json` prints.
 
 
@@ -47,9 +48,9 @@ class _Job:
         """The errors of the chosen hypothesis, for each utterance that has a reference."""
         unit = _unit(self.utterances)
         errors = []
-        for utterance, evidence in zip(self.utterances, lists, strict=True):
+        for utterance, choice in zip(self.utterances, weights.choose_all(lists), strict=True):
             if utterance.reference is not None:
-                chosen = utterance.texts[weights.choose(evidence)]
+                chosen = utterance.texts[choice]
                 errors.append(error_rates.count_errors(utterance.reference, [chosen], unit)[0])
         return errors
 
@@ -137,7 +138,7 @@ def rescore(
     if any(sources) and without_video:
         cli.log(f"--tune_on: {without_video:,} utterances have no video.")
 
-    choices = [used.choose(evidence) for evidence in lists]
+    choices = used.choose_all(lists)
     transcripts = [each.texts[choice] for each, choice in zip(utterances, choices, strict=True)]
     result = {
         "utterances": len(utterances),
@@ -149,15 +150,16 @@ def rescore(
         "tuned_for": _unit(job.development) if job.development else None,
     }
     if not labelled:
-        return Rescored(choices, transcripts, result)
+        return Rescored(choices, transcripts, used, result)
     groups = [source or u.place.recording for source, u in zip(sources, utterances, strict=True)]
     result |= error_rates.summarize(utterances, choices, groups)
     result["video_gain"] = None
     if not footage or not any(sources):
-        return Rescored(choices, transcripts, result)
+        return Rescored(choices, transcripts, used, result)
 
     def errors_with_other_clips() -> list[int]:
-        other_lists = gather(models, utterances, swapped(footage, sources), blind=False)
+        other_clips = swapped(footage, [utterance.place for utterance in utterances], sources)
+        other_lists = gather(models, utterances, other_clips, blind=False)
         pairs = zip(lists, other_lists, strict=True)
         return job.errors(used, [other._replace(blind=own.blind) for own, other in pairs])
 
@@ -172,7 +174,7 @@ def rescore(
         errors_with_other_clips,
     )
     result["video_gain"] = verdict.to_json()
-    return Rescored(choices, transcripts, result)
+    return Rescored(choices, transcripts, used, result)
 
 
 def _weight_flags(result: dict[str, Any]) -> str:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import hypothesis
 import numpy as np
 import pytest
@@ -86,3 +88,66 @@ def test_what_a_model_cannot_read_never_beats_what_it_can(sentence, size, floor)
     for rival in ([unknown], [spelled_out], [*sentence[:-1], unknown]):
         right, wrong = Reading.of([sentence, rival]).log_prob(floor)
         assert right > wrong
+
+
+def speech(seed, nats_per_word, penalty, count=150):
+    """Lists of a right sentence and copies with one word wrong or dropped, and their errors.
+
+    The recogniser prefers the right one more often than not. A word costs the model `nats_per_word`
+    on average, and a wrong word `penalty` more.
+    """
+    random = np.random.default_rng(seed)
+    lists, errors = [], []
+    for _ in range(count):
+        right = -nats_per_word + random.normal(0, 1, 8)
+        wrong = [[*right[:-1], -nats_per_word - penalty + random.normal(0, 1)] for _ in range(3)]
+        sentences = [right, right[1:], *wrong]
+        first_pass = 100 * random.normal([1.5, 0, 0, 0, 0], 1)
+        order = np.argsort(-first_pass)
+        readings = (Reading.of([[Word(value, 4) for value in sentences[i]] for i in order]),)
+        words = np.array([len(sentences[i]) for i in order])
+        lists.append(Evidence(first_pass[order], words, readings, readings))
+        errors.append(np.minimum(order, 1))
+    return lists, errors
+
+
+def errors_by_default(lists, errors):
+    weights = rescoring.default_weights(lists)
+    return sum(counts[weights.choose(e)] for e, counts in zip(lists, errors, strict=True))
+
+
+def test_the_default_weights_correct_speech_that_the_model_fits_and_drop_no_words():
+    lists, errors = speech(0, nats_per_word=3.5, penalty=5)
+    assert errors_by_default(lists, errors) < 0.8 * sum(counts[0] for counts in errors)
+
+
+def test_by_default_a_model_that_does_not_fit_the_speech_changes_nothing():
+    lists, errors = speech(0, nats_per_word=7.5, penalty=-2)
+    assert errors_by_default(lists, errors) == sum(counts[0] for counts in errors)
+
+
+def test_by_default_a_clear_first_pass_outvotes_a_model_that_fits():
+    lists, _ = speech(0, nats_per_word=3.5, penalty=5)
+    readings = (reading([-26, -20]),)
+    clear, close = (Evidence(np.array([0, -gap]), np.ones(2), readings, ()) for gap in (800, 100))
+    weights = rescoring.default_weights(lists)
+    assert (weights.choose(clear), weights.choose(close)) == (0, 1)
+
+
+def test_by_default_a_model_that_does_not_fit_takes_nothing_from_one_that_does():
+    good, bad = speech(0, 3.5, 5)[0], speech(0, 7.5, -2)[0]
+    both = [
+        g._replace(with_video=b.with_video + g.with_video) for g, b in zip(good, bad, strict=True)
+    ]
+    alone, together = rescoring.default_weights(good), rescoring.default_weights(both)
+    assert together == Weights((0, *alone.lm_weights), (), alone.word_bonus, alone.word_floor)
+
+
+def test_a_recording_that_the_model_does_not_fit_is_left_alone_among_those_that_it_does():
+    good = [e._replace(recording="cooking") for e in speech(0, 3.5, 5)[0]]
+    bad = [e._replace(recording="lecture") for e in speech(1, 7.5, -2, count=25)[0]]
+    assert not any(rescoring.default_weights(good + bad).choose_all(bad))
+    weights = rescoring.default_weights(good)
+    assert any(weights.choose_all(bad)) and any(weights.choose_all(good))
+    by_fit = dataclasses.replace(weights, by_fit=True)
+    assert by_fit.choose_all(good + bad) == weights.choose_all(good) + [0] * len(bad)
