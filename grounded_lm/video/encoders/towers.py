@@ -75,8 +75,9 @@ class Block(keras.layers.Layer):
         self.built = True
 
     def add_mlp(self, tokens: tf.Tensor) -> tf.Tensor:
-        hidden = tf.nn.gelu(self.expand(self.mlp_norm(tokens)), approximate=self.tanh_gelu)
-        return tokens + self.contract(hidden)
+        # Written out, because after a call of the layer oneDNN does not fuse the tanh GELU.
+        hidden = tf.nn.bias_add(self.mlp_norm(tokens) @ self.expand.kernel, self.expand.bias)
+        return tokens + self.contract(tf.nn.gelu(hidden, approximate=self.tanh_gelu))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         return self.add_mlp(tokens + self.attention(self.attention_norm(tokens)))
