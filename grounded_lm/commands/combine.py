@@ -24,23 +24,30 @@ def main(arguments: list[str]) -> None:
 
     cli.load_tensorflow()
     from grounded_lm.data.dataset import Dataset
+    from grounded_lm.evaluation import held_out
     from grounded_lm.runs import Run
     from grounded_lm.training import combining
 
     runs = [Run.open(path) for path in MODELS.value or ()]
     mixture = combining.combine(runs, Dataset.open(str(DATA.value)), str(OUT.value), given)
-    paths, weights = [run.path for run in runs], mixture.config.model.weights
+    paths = [run.path for run in runs]
+    weights = mixture.config.model.weights
     perplexity = mixture.progress().best_perplexity
-    cli.show(
-        {
-            "run": mixture.path,
-            "models": paths,
-            "weights": weights,
-            "validation_perplexity_per_piece": perplexity,
-        },
-        cli.table(zip(paths, weights, strict=True), ["Run", "Weight"], digits=3)
-        + f"\n\n{mixture.path}: validation perplexity {perplexity:.2f} per piece",
-    )
+    tuned_on = mixture.provenance["tuned_on"]
+    result = {
+        "run": mixture.path,
+        "models": paths,
+        "weights": weights,
+        "validation_perplexity_per_piece": perplexity,
+        "seen_sources": tuned_on["seen_sources"],
+        "left_out_sources": tuned_on["left_out_sources"],
+    }
+    paragraphs = [
+        cli.table(zip(paths, weights, strict=True), ["Run", "Weight"], digits=3),
+        f"{mixture.path}: validation perplexity {perplexity:.2f} per piece",
+        *held_out.caveats("validation", tuned_on),
+    ]
+    cli.show(result, "\n\n".join(paragraphs))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ class MeteorAligner:
     """METEOR's Java program. It is slow to start, so one `with` block can serve many calls."""
 
     def __init__(self, wanted: bool = True) -> None:
-        self._available = wanted and bool(shutil.which("java"))
+        self.available = wanted and bool(shutil.which("java"))
         self._program: reference_meteor.Meteor | None = None
 
     def __enter__(self) -> Self:
@@ -72,14 +72,14 @@ class MeteorAligner:
 
     def totals(self, truths: Texts, guesses: Texts) -> np.ndarray | None:
         """Each clip's totals [N, 23]. None if METEOR is not wanted, or without Java."""
-        if not self._available:
+        if not self.available:
             return None
         try:
             self._program = self._program or reference_meteor.Meteor()
             lines = [self._program._stat(guesses[id][0], truths[id]) for id in truths]
             totals = np.array([line.split() for line in lines], np.float64).reshape(len(lines), 23)
         except (OSError, ValueError):  # Java did not start, as with the stub that macOS ships.
-            self._available = False
+            self.available = False
             return None
         # A guess that matches its whole reference in one chunk is not fragmented at all.
         whole = np.all(totals[:, _MATCHED_WORDS] == totals[:, _LENGTHS], axis=1)

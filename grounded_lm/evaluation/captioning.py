@@ -1,43 +1,52 @@
-"""Captions a split, and measures the captions beside the other-clip control."""
+"""Captions held-out clips, and measures the captions."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
-from grounded_lm.data import controls
-from grounded_lm.data.dataset import Dataset
+import numpy as np
+
 from grounded_lm.data.records import Clip
-from grounded_lm.errors import UserError
-from grounded_lm.evaluation.captions import caption_metrics
+from grounded_lm.evaluation import caption_totals, captions
 from grounded_lm.serving.predictor import Predictor
 
 
 class Captioning:
-    """Measures one captioner on the clips of a split that have video."""
+    """One captioner's best caption of each clip. The clips must have video."""
 
-    def __init__(self, predictor: Predictor, dataset: Dataset, split: str) -> None:
-        dataset.require(split)
-        self.predictor, self.dataset, self.split = predictor, dataset, split
-        self.references = {clip.id: clip.texts for clip in self._clips()}
-        if not self.references:
-            raise UserError(f"the {split} split of {dataset.path} has no video to caption.")
-        self.captions = self._caption(self._clips())
+    def __init__(
+        self, predictor: Predictor, clips: Iterable[Clip], aligner: caption_totals.MeteorAligner
+    ) -> None:
+        self.references: dict[str, Sequence[str]] = {}
+        self.sources: list[str] = []
 
-    def _clips(self) -> Iterable[Clip]:
-        return (clip for clip in self.dataset.clips(self.split) if len(clip.frames))
+        def frames() -> Iterator[np.ndarray]:
+            for clip in clips:
+                self.references[clip.id] = clip.texts
+                self.sources.append(clip.source_id)
+                yield clip.frames
 
-    def _caption(self, clips: Iterable[Clip]) -> dict[str, str]:
-        ids = []
+        best = [found[0].caption for found in predictor.caption(frames())]
+        self.captions = dict(zip(self.references, best, strict=True))
+        normalize = getattr(captions, "normalize", None) or vars(captions)["_normalize"]
+        self._normalized = normalize(self.captions, self.references)
+        self._meteor_totals = aligner.totals(*self._normalized)
 
-        def frames(clip: Clip) -> Any:
-            ids.append(clip.id)
-            return clip.frames
+    @functools.cached_property
+    def cider_per_clip(self) -> dict[str, float]:
+        return captions.cider_per_clip(self.captions, self.references)
 
-        found = self.predictor.caption(map(frames, clips))
-        return {name: best[0].caption for name, best in zip(ids, found, strict=True)}
+    def metrics(self) -> dict[str, float | None]:
+        found = captions.caption_metrics(self.captions, self.references, meteor=False)
+        if self._meteor_totals is not None:
+            found["meteor"] = caption_totals.meteor(self._meteor_totals.sum(axis=0))
+        return found
 
-    def metrics(self, meteor: bool = True) -> dict[str, float | None]:
-        return caption_metrics(self.captions, self.references, meteor)
-
-    def other_clip_metrics(self, meteor: bool = True) -> dict[str, float | None]:
-        swapped = controls.swapped(self._clips(), controls.donors(self.dataset, self.split))
-        return caption_metrics(self._caption(swapped), self.references, meteor)
+    def totals(self) -> dict[str, np.ndarray]:
+        """For each measure, a row for each clip. `caption_totals` turns their sums into it."""
+        totals = {
+            "cider": np.array([[self.cider_per_clip[id], 1.0] for id in self.captions]),
+            "bleu4": caption_totals.bleu_totals(*self._normalized),
+        }
+        if self._meteor_totals is not None:
+            totals["meteor"] = self._meteor_totals
+        return totals

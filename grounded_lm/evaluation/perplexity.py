@@ -1,133 +1,175 @@
-"""Perplexity from corpus totals, and the two controls that show whether video is the cause."""
+"""Perplexity from corpus totals, and the two controls that show whether video is the cause.
 
-import dataclasses
+N is the number of texts. Counts of pieces and words include the end of each text.
+"""
+
+import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from grounded_lm import limits
-from grounded_lm.config import ModelConfig
-from grounded_lm.data import controls, records
-from grounded_lm.data.batches import Batch, Batcher, source_hash
-from grounded_lm.data.dataset import Dataset
-from grounded_lm.decoding import scoring
-from grounded_lm.models.contract import Context, Model
-from grounded_lm.text.word_pieces import UNK, split_words
+from grounded_lm.data import controls
+from grounded_lm.data.records import Clip
+from grounded_lm.errors import UserError
+from grounded_lm.evaluation import verdicts
+from grounded_lm.evaluation.held_out import HeldOut
+from grounded_lm.serving.predictor import BadText, Predictor, Score
+
+_CLIPS_AT_ONCE = 128
+# Each unknown piece spares a model some 15 nats of spelling, so this many are worth 1.5%.
+_COMPARABLE_UNKNOWN_RATE = 0.001
 
 
-def batcher(model: ModelConfig, batch_size: int = 128) -> Batcher:
-    """Batches in which no text is cut."""
-    return Batcher(model, batch_size, 8 if model.generates else 1, limits.MAX_PIECES + 1)
+def _in_batches(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
+    pending = iter(clips)
+    return iter(lambda: list(itertools.islice(pending, _CLIPS_AT_ONCE)), [])
 
 
-def _sentence_log_probs(model: Model, batch: Batch) -> tf.Tensor:
-    score = scoring.score_grid if batch.frames.shape.is_fully_defined() else scoring.score_tree
-    return tf.reduce_sum(score(model, Context(batch.frames, batch.num_frames), batch.sentences), 1)
+def scores_of(predictor: Predictor, clips: Iterable[Clip]) -> Iterator[Score]:
+    """Scores every text, piece by piece, with its stored word times."""
+    for batch in _in_batches(clips):
+        try:
+            scores = predictor.score_clips(batch, tokens=True)
+        except BadText as error:
+            at_fault = next(clip for clip in batch if error.text in clip.texts)
+            raise UserError(f"clip {at_fault.id!r}: {error}") from error
+        yield from itertools.chain.from_iterable(scores)
 
 
-def batch_totals(model: Model, batch: Batch) -> tf.Tensor:
-    """The summed log-probability and the number of tokens, [2]."""
-    tokens = tf.cast(tf.reduce_sum(batch.sentences.lengths), tf.float32)
-    return tf.stack([tf.reduce_sum(_sentence_log_probs(model, batch)), tokens])
+class Texts(NamedTuple):
+    """What is measured, whatever the model. The arrays are [N]."""
 
-
-def batches_of(
-    clips: Callable[[], Iterable[records.Clip]], width: int, model: ModelConfig
-) -> tf.data.Dataset:
-    serialized = tf.data.Dataset.from_generator(
-        lambda: map(records.serialize, clips()), output_signature=tf.TensorSpec([], tf.string)
-    )
-    return batcher(model).in_order(serialized, width)
-
-
-@dataclasses.dataclass
-class Counts:
-    """What a set of clips holds. Pieces and words include one EOS for each text."""
-
-    clips: int = 0
-    clips_with_video: int = 0
-    texts: int = 0
-    pieces: int = 0
-    unknown: int = 0
-    words_by_source: dict[str, int] = dataclasses.field(default_factory=dict)
+    sources: np.ndarray
+    has_video: np.ndarray
+    words: np.ndarray  # As the dataset's tokenizer counts them, so that all models count alike.
+    clips: int
+    clips_with_video: int
 
     @classmethod
-    def of(cls, clips: Iterable[records.Clip]) -> "Counts":
-        counts = cls()
-        pending: list[tuple[str, str]] = []
+    def of(cls, held_out: HeldOut) -> "Texts":
+        sources, has_video, words, clip_has_video = [], [], [], []
+        for batch in _in_batches(held_out.clips()):
+            texts: list[str] = []
+            for clip in batch:
+                texts += clip.texts
+                sources += [clip.source_id] * len(clip.texts)
+                has_video += [len(clip.frames) > 0] * len(clip.texts)
+                clip_has_video.append(len(clip.frames) > 0)
+            encoded = held_out.dataset.tokenizer.encode(tf.constant(texts, tf.string))
+            words.append(encoded.num_words.numpy() + 1)
+        arrays = np.array(sources, object), np.array(has_video, bool), np.concatenate(words)
+        return cls(*arrays, len(clip_has_video), sum(clip_has_video))
 
-        def count_words() -> None:
-            texts = tf.constant([text for _, text in pending], tf.string)
-            lengths = split_words(texts).row_lengths().numpy().tolist()
-            for (source, _), length in zip(pending, lengths, strict=True):
-                counts.words_by_source[source] = counts.words_by_source.get(source, 0) + length + 1
-            pending.clear()
 
-        for clip in clips:
-            counts.clips += 1
-            counts.clips_with_video += len(clip.frames) > 0
-            counts.texts += len(clip.texts)
-            counts.pieces += sum(len(pieces) + 1 for pieces in clip.pieces)
-            counts.unknown += sum(pieces.count(UNK) for pieces in clip.pieces)
-            pending += [(clip.source_id, text) for text in clip.texts]
-            if len(pending) > 10_000:
-                count_words()
-        count_words()
-        return counts
+class Pass(NamedTuple):
+    """One scoring of N texts."""
+
+    losses: np.ndarray  # [N] negative log-probabilities.
+    pieces: int
+    unknown_pieces: int
+    scores: list[Score]  # Empty unless they were to be kept.
+
+    @classmethod
+    def of(cls, predictor: Predictor, clips: Iterable[Clip], keep_scores: bool = False) -> "Pass":
+        losses, kept = [], []
+        pieces = unknown_pieces = 0
+        for score in scores_of(predictor, clips):
+            losses.append(-score.log_prob)
+            pieces += len(score.tokens)
+            unknown_pieces += score.num_unknown
+            if keep_scores:
+                kept.append(score)
+        return cls(np.array(losses), pieces, unknown_pieces, kept)
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown_pieces / max(self.pieces - len(self.losses), 1)
 
 
 class Perplexity:
-    """Measures one model on one split."""
+    """Measures one model. Each condition is scored once, when it is first needed."""
 
-    def __init__(
-        self, model: Model, dataset: Dataset, split: str, video_only: bool = False
-    ) -> None:
-        dataset.require(split)
-        self.model, self.dataset, self.split, self.video_only = model, dataset, split, video_only
-        self.counts = Counts.of(self.clips())
-        self._score = tf.function(lambda batch: _sentence_log_probs(model, batch), autograph=False)
+    def __init__(self, predictor: Predictor, held_out: HeldOut, keep_scores: bool = False) -> None:
+        self.predictor = predictor
+        self.held_out = held_out
+        self.texts = Texts.of(held_out)
+        self.sees_video = bool(predictor.features and self.texts.clips_with_video)
+        self._keep_scores = keep_scores
 
-    def clips(self) -> Iterator[records.Clip]:
-        return (c for c in self.dataset.clips(self.split) if len(c.frames) or not self.video_only)
+    @functools.cached_property
+    def own(self) -> Pass:
+        """Every text, with its own video if it has any."""
+        return Pass.of(self.predictor, self.held_out.clips(), self._keep_scores)
 
-    def by_source(
-        self, clips: Callable[[], Iterable[records.Clip]] | None = None
-    ) -> dict[str, float]:
-        """The summed log-probability of each source video's texts."""
-        names = list(self.counts.words_by_source)
-        places = {value: i for i, value in enumerate(source_hash(names).numpy().tolist())}
-        totals = np.zeros(len(names))
-        batches = batches_of(clips or self.clips, self.dataset.width, self.model.config)
-        score = self._score.get_concrete_function(batches.element_spec)
-        for batch in batches:
-            sources = batch.source.numpy()[batch.sentences.clip.numpy()].tolist()
-            np.add.at(totals, [places[source] for source in sources], score(batch).numpy())
-        return dict(zip(names, totals.tolist(), strict=True))
+    @functools.cached_property
+    def blind(self) -> Pass:
+        """Only the texts that have video, without it."""
+        clips = map(controls.blinded, self.held_out.with_video())
+        return Pass.of(self.predictor, clips, self._keep_scores)
 
-    def rates(self, log_probs: dict[str, float]) -> dict[str, float]:
-        loss, words = -sum(log_probs.values()), sum(self.counts.words_by_source.values())
-        return {
-            "perplexity_per_piece": math.exp(min(loss / self.counts.pieces, 700.0)),
-            "perplexity_per_word": math.exp(min(loss / words, 700.0)),
-        }
+    @functools.cached_property
+    def other_clip(self) -> Pass | None:
+        """The same texts with another clip's video, unless the dataset has no other."""
+        if not self.held_out.donors:
+            return None
+        return Pass.of(self.predictor, self.held_out.with_other_video())
+
+    def rates(self, changed: Pass | None = None) -> dict[str, float]:
+        """The perplexities of all texts. `changed` replaces the scores of those with video."""
+        losses = self.own.losses.copy()
+        if changed:
+            losses[self.texts.has_video] = changed.losses
+        counts = {"perplexity_per_piece": self.own.pieces}
+        counts["perplexity_per_word"] = self.texts.words.sum()
+        return {name: math.exp(min(losses.sum() / count, 700.0)) for name, count in counts.items()}
+
+    def _control_rates(self) -> dict[str, Any]:
+        if not self.sees_video:
+            return {"blind": self.rates(), "other_clip": self.rates()}
+        other_clip = self.rates(self.other_clip) if self.other_clip else dict.fromkeys(self.rates())
+        return {"blind": self.rates(self.blind), "other_clip": other_clip}
+
+    def require_comparable(self, other: "Perplexity") -> None:
+        """One token for every unknown word is far cheaper than spelling each."""
+        if self.predictor.description.tokenizer_hash == other.predictor.description.tokenizer_hash:
+            return
+        for each in (other, self):
+            if each.own.unknown_rate > _COMPARABLE_UNKNOWN_RATE:
+                raise UserError(
+                    f"{self.predictor.name} and {other.predictor.name} have different "
+                    f"vocabularies, and {each.own.unknown_rate:.1%} of the pieces are unknown to "
+                    f"{each.predictor.name}, which flatters it. Train both on one dataset."
+                )
+
+    def verdict(self, baseline: "Perplexity | None" = None) -> verdicts.Verdict | None:
+        """What video adds to the texts that have any, over a text-only model or else blinded."""
+        if not self.sees_video:
+            return None
+        has_video = self.texts.has_video
+        other_clip = self.other_clip
+        return verdicts.perplexity_gain(
+            self.own.losses[has_video],
+            baseline.own.losses[has_video] if baseline else self.blind.losses,
+            self.texts.words[has_video],
+            self.texts.sources[has_video].tolist(),
+            "baseline" if baseline else "blinded",
+            (lambda: other_clip.losses) if other_clip else None,
+        )
 
     def result(self) -> dict[str, Any]:
         """The perplexities, the controls, and what they were measured on."""
-        counts = self.counts
-        own = blind = other = self.rates(self.by_source())
-        if self.model.config.wants_video and counts.clips_with_video:
-            donors = controls.donors(self.dataset, self.split)
-            blind = self.rates(self.by_source(lambda: map(controls.blinded, self.clips())))
-            other = self.rates(self.by_source(lambda: controls.swapped(self.clips(), donors)))
         return {
-            **own,
-            "controls": {"blind": blind, "other_clip": other},
-            "unknown_rate": counts.unknown / max(counts.pieces - counts.texts, 1),
-            "split": self.split,
-            "clips": counts.clips,
-            "clips_with_video": counts.clips_with_video,
-            "texts": counts.texts,
+            **self.rates(),
+            "controls": self._control_rates(),
+            "unknown_rate": self.own.unknown_rate,
+            "split": self.held_out.split,
+            "clips": self.texts.clips,
+            "clips_with_video": self.texts.clips_with_video,
+            "texts": len(self.texts.words),
+            "texts_with_video": int(self.texts.has_video.sum()),
+            **self.held_out.counts,
         }

@@ -3,61 +3,46 @@
 import base64
 import collections
 import dataclasses
+import functools
 import importlib.resources
 import io
 import itertools
 import os
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from grounded_lm.data.dataset import Dataset
 from grounded_lm.data.records import Clip
 from grounded_lm.errors import UserError
-from grounded_lm.evaluation import captions as caption_metrics
+from grounded_lm.evaluation import summary
+from grounded_lm.evaluation.captioning import Captioning
+from grounded_lm.evaluation.held_out import HeldOut
+from grounded_lm.evaluation.perplexity import Perplexity
+from grounded_lm.evaluation.word_gains import Sentence, mean_gains
 from grounded_lm.formats import feature_files
-from grounded_lm.serving.predictor import Predictor, Score
 from grounded_lm.storage import files
-from grounded_lm.text import word_pieces
 from grounded_lm.video import decode
 
 _EXAMPLES = 8  # In each of three sections.
 _THUMBNAILS, _HEIGHT = 4, 96
 _REFERENCES = 5
 _WORDS, _MIN_COUNT = 12, 3
-_CLIPS_AT_ONCE = 256
 
 _Item = TypeVar("_Item")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Sentence:
-    clip: Clip
-    score: Score
-    baseline: Score
-
-    @property
-    def gain(self) -> float:
-        return self.score.log_prob - self.baseline.log_prob
-
-    def words(self) -> list[list[tuple[str, float, float]]]:
-        """Groups (piece, log prob, the baseline's) into words. The last is the sentence's end."""
-        own, base = self.score, self.baseline
-        pieces = [token.removeprefix(word_pieces.SUFFIX) for token in own.tokens]
-        rows = list(zip(pieces, own.token_log_probs, base.token_log_probs, strict=True))
-        return [rows[word] for word in own.word_slices()]
-
-
-def _thumbnails(clip: Clip) -> list[str]:
+def _thumbnails(clip: Clip, frame_rate: float) -> list[str]:
     """Returns base64 JPEGs, or none if the clip came as features or its video has moved."""
     if not clip.video or feature_files.is_features(clip.video) or files.is_remote(clip.video):
         return []
     try:
-        frames = decode.thumbnails(clip.video, clip.start, clip.end, _THUMBNAILS, _HEIGHT)
+        frames = decode.thumbnails(
+            clip.video, clip.start, clip.end, _THUMBNAILS, _HEIGHT, frame_rate
+        )
     except UserError:
         return []
     encoded = []
@@ -87,70 +72,57 @@ def _without_frames(clip: Clip) -> Clip:
     return dataclasses.replace(clip, frames=np.empty([0, 0]))
 
 
-def _write(path: str, **values: Any) -> None:
+def _write(path: str, result: Mapping[str, Any], held_out: HeldOut, **values: Any) -> None:
+    features = held_out.dataset.features
+    assert features
     source = importlib.resources.files(__package__).joinpath("report.html.jinja")
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    template = environment.from_string(source.read_text("utf-8"))
-    files.write_lines(path, [template.render(thumbnails=_thumbnails, **values)])
+    page = environment.from_string(source.read_text("utf-8")).render(
+        model=_short(result["model"]),
+        baseline=_short(result["baseline"]["model"]) if result["baseline"] else "",
+        data=_short(held_out.dataset.path),
+        summary=summary.summarize(result),
+        thumbnails=functools.partial(_thumbnails, frame_rate=features.frame_rate),
+        **values,
+    )
+    files.write_lines(path, [page], replace=False)
 
 
-def _sentences(model: Predictor, baseline: Predictor, clips: Iterator[Clip]) -> Iterator[_Sentence]:
-    while batch := list(itertools.islice(clips, _CLIPS_AT_ONCE)):
-        texts = [clip.texts for clip in batch]
-        seen = model.score_nbest(texts, [clip.frames for clip in batch], tokens=True)
-        blind = baseline.score_nbest(texts, [None] * len(batch), tokens=True)
-        for clip, *scores in zip(map(_without_frames, batch), seen, blind, strict=True):
-            yield from (_Sentence(clip, *pair) for pair in zip(*scores, strict=True))
+def _sentences(measured: Perplexity, baseline: Perplexity | None) -> list[Sentence]:
+    """The texts that have video, with the scores that the table comes from."""
+    clips = []
+    for clip in measured.held_out.with_video():
+        clips += [_without_frames(clip)] * len(clip.texts)
+    has_video = measured.texts.has_video
+    own = itertools.compress(measured.own.scores, has_video)
+    base = itertools.compress(baseline.own.scores, has_video) if baseline else measured.blind.scores
+    return [Sentence(*parts) for parts in zip(clips, own, base, strict=True)]
 
 
-def language_model_report(
-    path: str, predictor: Predictor, baseline: Predictor | None, dataset: Dataset, split: str
+def write_scores(
+    path: str, result: Mapping[str, Any], measured: Perplexity, baseline: Perplexity | None
 ) -> None:
     """Shows what video gains over `baseline`, or without one, over the same model blinded."""
-    if predictor.features is None:
-        raise UserError(
-            f"{predictor.name} reads no video, so a report has no gain to show. Make it the "
-            "baseline in the report of a model that does."
-        )
-    if baseline and baseline.description.tokenizer_hash != predictor.description.tokenizer_hash:
-        raise UserError(
-            f"{baseline.name} and {predictor.name} have different vocabularies, so their pieces "
-            "cannot be compared. Train both on one dataset."
-        )
-    clips = (clip for clip in dataset.clips(split) if len(clip.frames))
-    sentences = sorted(_sentences(predictor, baseline or predictor, clips), key=lambda s: -s.gain)
-    if not sentences:
-        raise UserError(f"the {split} split of {dataset.path} has no text with video to report on.")
-    gains = collections.defaultdict(list)
+    sentences = sorted(_sentences(measured, baseline), key=lambda sentence: -sentence.gain)
     by_clip = collections.defaultdict(list)
     for sentence in sentences:
         by_clip[sentence.clip.id].append(sentence)
-        for word in sentence.words():
-            gains["".join(piece for piece, _, _ in word)].append(sum(a - b for _, a, b in word))
-    words = sorted(
-        (statistics.fmean(values), word, len(values))
-        for word, values in gains.items()
-        if len(values) >= _MIN_COUNT and word not in word_pieces.RESERVED
-    )
     # A clip is shown once, by its median sentence.
-    typical = sorted((own[len(own) // 2] for own in by_clip.values()), key=lambda s: -s.gain)
-    total_words = sum(sentence.score.num_words + 1 for sentence in sentences)
+    typical = [own[len(own) // 2] for own in by_clip.values()]
+    typical.sort(key=lambda sentence: -sentence.gain)
+    words = mean_gains(sentences, _MIN_COUNT)
+    improved = statistics.fmean(sentence.gain > 0 for sentence in sentences)
     _write(
         path,
+        result,
+        measured.held_out,
         kind="scores",
-        model=_short(predictor.name),
-        baseline=_short(baseline.name) if baseline else "the same model without video",
-        source=f"{_short(dataset.path)}, {split} split",
-        figures={
-            "sentences with video": f"{len(sentences):,}",
-            "of sentences improve": f"{sum(s.gain > 0 for s in sentences) / len(sentences):.0%}",
-            "nats gained per word": f"{sum(s.gain for s in sentences) / total_words:+.3f}",
-        },
+        improved=f"{improved:.0%}",
         words={
-            "Words that gain most": [row for row in words[::-1][:_WORDS] if row[0] > 0],
-            "Words that lose most": [row for row in words[:_WORDS] if row[0] < 0],
+            "Words that gain most": [word for word in words[::-1][:_WORDS] if word.gain > 0],
+            "Words that lose most": [word for word in words[:_WORDS] if word.gain < 0],
         },
         min_count=_MIN_COUNT,
         sections=_sections(
@@ -159,23 +131,21 @@ def language_model_report(
     )
 
 
-def captioner_report(path: str, captions: Mapping[str, str], dataset: Dataset, split: str) -> None:
-    """Shows captions, given by clip id, beside their references."""
-    clips = {c.id: _without_frames(c) for c in dataset.clips(split) if c.id in captions}
-    cider = caption_metrics.cider_per_clip(captions, {id: c.texts for id, c in clips.items()})
-    rows = [
-        {"clip": clips[id], "caption": captions[id], "cider": cider[id]}
-        for id in sorted(cider, key=lambda id: (-cider[id], id))
-    ]
+def write_captions(
+    path: str, result: Mapping[str, Any], held_out: HeldOut, captioning: Captioning
+) -> None:
+    """Shows captions beside their references."""
+    rows: list[dict[str, Any]] = []
+    for clip in held_out.with_video():
+        caption, cider = captioning.captions[clip.id], captioning.cider_per_clip[clip.id]
+        rows.append({"clip": _without_frames(clip), "caption": caption, "cider": cider})
+    rows.sort(key=lambda row: (-row["cider"], row["clip"].id))
     _write(
         path,
+        result,
+        held_out,
         kind="captions",
-        source=f"{_short(dataset.path)}, {split} split",
-        figures={
-            "clips": f"{len(rows):,}",
-            "CIDEr": f"{statistics.fmean(cider.values()):.1f}",
-            "different captions": f"{len(set(captions.values())):,}",
-        },
+        different_captions=len(set(captioning.captions.values())),
         references=_REFERENCES,
         sections=_sections(rows, ["Highest CIDEr", "Median CIDEr", "Lowest CIDEr"]),
     )

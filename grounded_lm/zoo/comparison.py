@@ -1,65 +1,115 @@
 """Means over seeds, differences from the baseline, and the choice made on validation."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from grounded_lm.evaluation import intervals
+from grounded_lm.evaluation import caption_totals, intervals, verdicts
 from grounded_lm.zoo.rows import Row
 
-Measures = Sequence[Mapping[str, Any]]  # One for each seed.
+Measures = Sequence[Mapping[str, Any]]  # What `Measurer.measure` gives, for each seed.
+
+PERPLEXITY = "perplexity_per_word"
+HEADLINES = {"score": PERPLEXITY, "caption": "cider"}
+# Each measure as a function of its summed totals. Perplexity is compared by its logarithm.
+_FROM_SUMS = {
+    "cider": intervals.ratio,
+    "meteor": caption_totals.meteor,
+    "bleu4": caption_totals.bleu4,
+    PERPLEXITY: intervals.ratio,
+}
 
 
 def _mean(values: Sequence[Any]) -> Any:
     """The mean of numbers, or of nested dictionaries of them. Anything else is passed on."""
     if isinstance(values[0], Mapping):
         return {key: _mean([value[key] for value in values]) for key in values[0]}
-    return float(np.mean(values)) if all(isinstance(v, float) for v in values) else values[0]
+    if all(isinstance(value, float) for value in values):
+        return float(np.mean(values))
+    return values[0]
 
 
-def difference(own: Measures, baseline: Measures) -> dict[str, Any]:
-    """The change in per-word perplexity, in percent, or in CIDEr, in points.
+def _totals(seeds: Measures, measure: str) -> np.ndarray:
+    """Returns [sources, seeds, K], with the sources in the order of their names."""
+    by_seed = []
+    for seed in seeds:
+        by_source = seed["by_source"][measure]
+        by_seed.append([by_source[source] for source in sorted(by_source)])
+    return np.swapaxes(by_seed, 0, 1)
 
-    Seeds are averaged first, and the same source videos are drawn for both models.
+
+def difference(own: Measures, baseline: Measures, measure: str) -> dict[str, Any]:
+    """The change in the mean over seeds: in percent for perplexity, and else in points.
+
+    The interval is paired, since both models leave out the same source video each time.
     """
-    sources = sorted(own[0]["by_source"])
-    ours, theirs = (
-        np.mean([[seed["by_source"][source] for source in sources] for seed in seeds], axis=0)
-        for seeds in (own, baseline)
-    )
-    totals = np.stack([ours[:, 0] - theirs[:, 0], ours[:, 1]], axis=1)
+    paired = np.stack([_totals(own, measure), _totals(baseline, measure)], axis=1)
+    num_sources = len(paired)
+    # A source weighs as much as its words, or for a caption measure, as its clips.
+    sizes = _totals(own, PERPLEXITY if measure == PERPLEXITY else "cider")[:, 0, -1]
+    totals = np.column_stack([paired.reshape(num_sources, -1), sizes])
 
-    def statistic(sums: np.ndarray) -> float:
-        gain = float(sums[0] / sums[1])
-        return gain if own[0]["task"] == "caption" else 100 * math.expm1(-gain)
+    def change(sums: np.ndarray) -> float:
+        by_model_and_seed = sums[:-1].reshape(paired.shape[1:])
+        values = np.apply_along_axis(_FROM_SUMS[measure], -1, by_model_and_seed)
+        ours, theirs = values.mean(axis=1)
+        return float(ours - theirs)
 
-    interval = intervals.interval(totals, sources, statistic)
-    return {"value": statistic(totals.sum(axis=0)), "interval": interval}
+    def in_units(value: float) -> float:
+        return 0.0 - verdicts.perplexity_drop(-value) if measure == PERPLEXITY else value
+
+    bounds = intervals.interval(totals, range(num_sources), change)
+    return {
+        "value": in_units(change(totals.sum(axis=0))),
+        "interval": [in_units(bound) for bound in bounds] if bounds else None,
+    }
+
+
+def _video_gain(own: Measures, baseline: Measures) -> dict[str, Any] | None:
+    """The verdict on video, for a model that sees it against one that does not."""
+    if not own[0]["sees_video"] or baseline[0]["sees_video"]:
+        return None
+    losses, words = _totals(own, PERPLEXITY).mean(axis=1).T
+    baseline_losses = _totals(baseline, PERPLEXITY).mean(axis=1)[:, 0]
+
+    def other_clip_losses() -> np.ndarray:
+        return _totals(own, "other_clip").mean(axis=1)[:, 0]
+
+    sources = range(len(words))
+    return verdicts.perplexity_gain(
+        losses, baseline_losses, words, sources, "baseline", other_clip_losses
+    ).to_json()
+
+
+def _result(row: Row, seeds: Measures, baseline: Measures | None) -> dict[str, Any]:
+    headline = HEADLINES[row.task]
+    validation = _mean([seed["validation"] for seed in seeds])
+    differences = {}
+    for measure in _FROM_SUMS:
+        if baseline and all(measure in seed["by_source"] for seed in [*seeds, *baseline]):
+            differences[measure] = difference(seeds, baseline, measure)
+    return {
+        "name": row.name,
+        "title": row.title,
+        "task": row.task,
+        "runs": [seed["run"] for seed in seeds],
+        "validation": validation[headline],
+        "validation_measures": validation,
+        "test": _mean([seed["test"] for seed in seeds]),
+        "by_seed": [seed["test"][headline] for seed in seeds],
+        "baseline": row.baseline if baseline else None,
+        "difference": differences.get(headline),
+        "differences": differences,
+        "video_gain": _video_gain(seeds, baseline) if baseline else None,
+    }
 
 
 def compare(rows: Sequence[Row], measured: Mapping[str, Measures]) -> dict[str, Any]:
-    results = []
-    for row in rows:
-        seeds = measured[row.name]
-        headline = "cider" if seeds[0]["task"] == "caption" else "perplexity_per_word"
-        baseline = measured.get(row.baseline)
-        results.append(
-            {
-                "name": row.name,
-                "title": row.title,
-                "task": seeds[0]["task"],
-                "runs": [seed["run"] for seed in seeds],
-                "validation": _mean([seed["validation"] for seed in seeds]),
-                "test": _mean([seed["test"] for seed in seeds]),
-                "by_seed": [seed["test"][headline] for seed in seeds],
-                "baseline": row.baseline if baseline else None,
-                "difference": difference(seeds, baseline) if baseline else None,
-            }
-        )
+    results = [_result(row, measured[row.name], measured.get(row.baseline)) for row in rows]
     best = {}
     for task, pick in (("score", min), ("caption", max)):
-        if own := [result for result in results if result["task"] == task]:
-            best[task] = pick(own, key=lambda result: result["validation"])["name"]
+        candidates = [result for result in results if result["task"] == task]
+        if candidates:
+            best[task] = pick(candidates, key=lambda result: result["validation"])["name"]
     return {"rows": results, "best_on_validation": best}

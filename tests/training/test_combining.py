@@ -45,3 +45,18 @@ def test_members_must_agree(runs, dataset, tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             combining.combine([first, dataclasses.replace(first, **change)], dataset, str(tmp_path))
+
+
+def test_a_second_combine_cannot_take_the_folder_of_one_that_is_under_way(
+    runs, dataset, tmp_path, monkeypatch
+):
+    members = [runs("lm_text"), runs("s2vt_lm")]
+
+    def meanwhile(log_probs):
+        with pytest.raises(UserError, match=str(tmp_path)):
+            combining.combine(members, dataset, str(tmp_path), weights=[1, 1])
+        return np.array([0.2, 0.8])
+
+    monkeypatch.setattr(combining, "best_weights", meanwhile)
+    combining.combine(members, dataset, str(tmp_path))
+    assert Run.open(str(tmp_path)).config.model.weights == (0.2, 0.8)
