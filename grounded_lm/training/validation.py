@@ -16,6 +16,7 @@ from grounded_lm.models.contract import Context, Model
 from grounded_lm.training.feeding import Feed
 
 _TEXTS_PER_CLIP = 8  # They share one reading of their clip, and their common prefixes.
+_LARGEST_LOSS = 80.0  # Its perplexity still fits the float32 that TensorBoard stores.
 
 
 def validation_datasets(datasets: Sequence[Dataset], model: ModelSettings) -> list[Dataset]:
@@ -77,4 +78,4 @@ class Validator:
             totals = self._totals(real + [first] * (replicas - len(real)))
             sums += tf.reduce_sum(tf.cast(totals[: len(real)], tf.float64), axis=0)
         log_prob, tokens = self.cluster.total(sums.numpy().tolist())
-        return math.exp(min(-log_prob / tokens, 700.0))
+        return math.exp(min(-log_prob / tokens, _LARGEST_LOSS))
