@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from grounded_lm.config import ModelSettings
 from grounded_lm.errors import UserError
-from grounded_lm.models import grounded_lstm, memory, mixture, s2vt
+from grounded_lm.models import grounded_lstm, memory, mixture, s2vt, smolvlm
 from grounded_lm.models.family import Family
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def register(family: Family) -> None:
 register(memory.Memory())
 register(grounded_lstm.GroundedLSTM())
 register(s2vt.S2VT())
+register(smolvlm.SmolVLM())
 register(mixture.Mixtures())
 
 

@@ -1,0 +1,123 @@
+"""SmolVLM2's decoder behind the contract: `start` reads the prompt, and `read` the answer."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from grounded_lm.models.contract import Context, Model, Noise, Readout, State, Steps
+from grounded_lm.models.smolvlm import blocks, published, weights
+from grounded_lm.models.smolvlm.decoder import Decoder, as_array, pretrained_weight
+from grounded_lm.models.smolvlm.prompt import Prompt
+from grounded_lm.models.smolvlm.settings import SmolVLMSettings
+
+
+class PromptCache(NamedTuple):
+    """What is left of C prompts, of M tokens in all, once they are read."""
+
+    keys: tf.Tensor  # [L, M, cache_width]
+    tokens: tf.Tensor  # [C, P] where each clip's tokens are among the M.
+    real: tf.Tensor  # [C, P]
+
+
+@keras.saving.register_keras_serializable("grounded_lm")
+class SmolVLMModel(Model):
+    """Only its adapters learn. The vision tower is an encoder, whose frames are tokens here."""
+
+    readout_learns = False
+    trains_on_tree = True
+
+    def __init__(self, config: SmolVLMSettings, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        shape = (config.vocabulary_size, config.width)
+        self.embedding = pretrained_weight(self, "embedding", shape, self.compute_dtype)
+        self.decoder = Decoder(config, name="decoder", dtype=self.dtype_policy)
+        self.head = pretrained_weight(self, "head", shape, self.compute_dtype)
+
+    def build(self, input_shape: Any = None) -> None:
+        """The settings fix every shape, so the weights are made already."""
+
+    def load_pretrained(self) -> None:
+        weights.load(self, published.find(self.config))
+
+    def stored_weights(self) -> list[keras.Variable]:
+        adapters = []
+        for projection in self.decoder.projections():
+            adapters += projection.adapter_weights()
+        return adapters
+
+    def for_inference(self) -> "SmolVLMModel":
+        """A copy whose kernels have the adapters added in."""
+        if not self.config.rank:
+            return self
+        merged = SmolVLMModel(dataclasses.replace(self.config, rank=0), dtype=self.dtype_policy)
+        merged.build()
+        merged.embedding.assign(self.embedding)
+        merged.head.assign(self.head)
+        merged.decoder.merge_from(self.decoder)
+        return merged
+
+    def start(self, context: Context, noise: Noise | None = None) -> State:
+        """Reads each clip's prompt, with no work on frames that it lacks."""
+        table = tf.convert_to_tensor(self.embedding)
+        prompt = Prompt(*self.config.prompt_ids)
+        embeddings, real = prompt.lay_out(table, *self._frame_tokens(context))
+        clips, length = tf.shape(real)[0], tf.shape(real)[1]
+        positions = tf.cumsum(tf.cast(real, tf.int32), axis=1, exclusive=True)
+        # XLA needs shapes that do not depend on the data, so there the padding is read too.
+        is_read = tf.reshape(real | context.frames.shape.is_fully_defined(), [-1])
+        slots = tf.cast(tf.where(is_read)[:, 0], tf.int32)
+        tokens = tf.reshape(tf.cumsum(tf.cast(is_read, tf.int32)) - 1, [clips, length])
+
+        _, keys = self.decoder(
+            tf.gather(tf.reshape(embeddings, [-1, self.config.width]), slots),
+            positions=tf.gather(tf.reshape(positions, [-1]), slots),
+            blocks=blocks.for_prompts(tokens, real, slots),
+            earlier=lambda layer: [],
+        )
+        keys = tf.ensure_shape(keys, [self.config.depth, None, self.config.cache_width])
+        nothing_read = tf.zeros([clips, 0, self.config.depth, self.config.cache_width])
+        return State(tf.range(clips), PromptCache(keys, tokens, real), nothing_read)
+
+    def _frame_tokens(self, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """The frames that the model sees, as tokens [C, F, tokens, H], and which are real."""
+        clips, width = tf.size(context.num_frames), self.config.width
+        if not self.config.feature_width:
+            return tf.zeros([clips, 0, 0, width]), tf.zeros([clips, 0], tf.bool)
+        frames, real = context.evenly_spaced(self.config.max_frames)
+        frames = tf.where(real[..., None], tf.cast(frames, tf.float32), 0.0)
+        shape = [clips, tf.shape(real)[1], self.config.feature_width // width, width]
+        return tf.reshape(frames, shape), real
+
+    def read(self, steps: Steps, state: State, noise: Noise | None = None) -> tuple[Any, State]:
+        """A row's state is the keys and values of the text that it has read, [B, T, L, ...]."""
+        prompts, text_keys = state.per_clip, state.per_row
+        rows, length = tf.shape(text_keys)[0], tf.shape(text_keys)[1]
+        layers, cache_width = self.config.depth, self.config.cache_width
+
+        past = blocks.Past(prompts.tokens, prompts.real, tf.shape(prompts.keys)[1], length)
+        if steps.tree is None:
+            in_blocks = blocks.for_grid(steps, state.clip, past)
+        else:
+            in_blocks = blocks.for_tree(steps, steps.tree, past)
+        # Unstacking copies the keys, which pays only where there is a gradient.
+        prompt_keys = prompts.keys.__getitem__ if noise is None else as_array(prompts.keys).read
+        flat_text_keys = tf.reshape(text_keys, [rows * length, layers, cache_width])
+
+        prompt_lengths = tf.math.count_nonzero(prompts.real, axis=1, dtype=tf.int32)
+        hidden, keys = self.decoder(
+            tf.cast(tf.gather(tf.convert_to_tensor(self.embedding), steps.tokens), tf.float32),
+            positions=tf.gather(prompt_lengths, steps.clip) + length + steps.depth,
+            blocks=in_blocks,
+            earlier=lambda layer: [prompt_keys(layer), flat_text_keys[:, layer]],
+            keep_keys=steps.tree is None,
+        )
+        if steps.tree is not None:
+            return hidden, state
+        keys = tf.reshape(keys, [layers, steps.num_steps, rows, cache_width])
+        text_keys = tf.concat([text_keys, tf.transpose(keys, [2, 1, 0, 3])], axis=1)
+        return hidden, state._replace(per_row=text_keys)
+
+    def readout(self, state: State) -> Readout:
+        return Readout(tf.convert_to_tensor(self.head), tf.zeros([self.config.vocabulary_size]))
