@@ -3,23 +3,28 @@
 usage: grounded-lm rescore --model=MODEL --data=DIR --nbest=FILE [--tune_on=FILE] [--out=FILE]
 """
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from grounded_lm import cli
+from grounded_lm import cli, precision
+from grounded_lm.commands import weight_flags
 from grounded_lm.errors import UserError
 from grounded_lm.formats import columns
 
 if TYPE_CHECKING:
-    from grounded_lm.decoding.rescoring import Weights
     from grounded_lm.evaluation.footage import Footage
 
 MODEL = flags.DEFINE_multi_string(
     "model", [], "A run, an export, a server's URL or smolvlm2-256m. Repeat it to use several."
 )
 BASELINE = flags.DEFINE_string("baseline", None, "A text-only model, for the verdict on video.")
+PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
+PRECISION = flags.DEFINE_enum(
+    "precision", None, precision.CHOICES, "Default: float32 for a run, auto for smolvlm2-256m."
+)
 TIMEOUT = flags.DEFINE_float("timeout", 60.0, "Seconds to wait for each answer from a server.")
 NBEST = flags.DEFINE_string(
     "nbest", None, "The lists: a JSON Lines, NeMo or mlm-scoring file, or a Kaldi or ESPnet folder."
@@ -34,14 +39,6 @@ DATA = flags.DEFINE_multi_string(
 VIDEOS = flags.DEFINE_string("videos", "", "Or a folder of videos, named as the recordings.")
 FEATURES = flags.DEFINE_string("features", "", "Or precomputed features: a folder or one file.")
 SEGMENTS = flags.DEFINE_multi_string("segments", [], "Lines of UTTERANCE RECORDING [START END].")
-LM_WEIGHT = flags.DEFINE_multi_float("lm_weight", [], "Each model's weight, if not tuned.")
-BLIND_WEIGHT = flags.DEFINE_multi_float(
-    "blind_weight", [], "The weight of each model's score without video, with --lm_weight."
-)
-WORD_BONUS = flags.DEFINE_float("word_bonus", 0.0, "Added for each word, with --lm_weight.")
-WORD_FLOOR = flags.DEFINE_float(
-    "word_floor", None, "A word's lowest log probability, with --lm_weight.", upper_bound=-1
-)
 ACOUSTIC_SCALE = flags.DEFINE_float("acoustic_scale", 1.0, "Multiplies Kaldi's ac_cost.")
 COSTS = flags.DEFINE_bool("costs", False, "A lower first-pass score is better. Not for Kaldi.")
 OUT = flags.DEFINE_string(
@@ -54,24 +51,8 @@ def _check_flags() -> None:
     sources = sum(bool(holder.value) for holder in (DATA, VIDEOS, FEATURES))
     if sources > 1 or (SEGMENTS.value and not sources):
         raise UserError("give one of --data, --videos and --features.")
-    for holder in (LM_WEIGHT, BLIND_WEIGHT, WORD_BONUS, WORD_FLOOR):
-        if holder.present and TUNE_ON.value:
-            raise UserError(f"--tune_on chooses the weights. Leave out --{holder.name}.")
-        if holder.present and not LM_WEIGHT.present:
-            raise UserError(f"--{holder.name} needs --lm_weight.")
-    for holder in (LM_WEIGHT, BLIND_WEIGHT, WORD_BONUS, WORD_FLOOR, ACOUSTIC_SCALE):
-        values = holder.value if isinstance(holder.value, list) else [holder.value or 0]
-        if not all(map(math.isfinite, values)):
-            raise UserError(f"--{holder.name} must be a finite number.")
-
-
-def _given_weights() -> "Weights | None":
-    from grounded_lm.decoding.rescoring import Weights
-
-    if not LM_WEIGHT.value:
-        return None
-    lm_weights, blind_weights = tuple(LM_WEIGHT.value), tuple(BLIND_WEIGHT.value)
-    return Weights(lm_weights, blind_weights, WORD_BONUS.value, WORD_FLOOR.value)
+    if not math.isfinite(ACOUSTIC_SCALE.value):
+        raise UserError("--acoustic_scale must be a finite number.")
 
 
 def _footage() -> "Footage | None":
@@ -87,6 +68,7 @@ def _footage() -> "Footage | None":
 def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     _check_flags()
+    weights = weight_flags.given(tuning=bool(TUNE_ON.value))
     from grounded_lm import api
     from grounded_lm.evaluation import rescore
     from grounded_lm.formats import utterances
@@ -111,15 +93,17 @@ def main(arguments: list[str]) -> None:
     if DATA.value or VIDEOS.value or not all(map(api.is_url, names)):
         cli.load_tensorflow()
     footage = _footage()
-    models = [api.load(name, timeout=TIMEOUT.value) for name in names]
-    baseline = models.pop() if BASELINE.value else None
-    if not TUNE_ON.value and not LM_WEIGHT.value:
+    load = functools.partial(api.load, precision=PRECISION.value, timeout=TIMEOUT.value)
+    models = [load(name, prompt=PROMPT.value) for name in MODEL.value]
+    baseline = load(BASELINE.value) if BASELINE.value else None
+    if not TUNE_ON.value and not weights:
         cli.log("The weights are a cautious guess. --tune_on does better.")
-    rescored = rescore.rescore(models, lists, footage, development, _given_weights(), baseline)
+    rescored = rescore.rescore(models, lists, footage, development, weights, baseline)
     if OUT.value:
         utterances.write(OUT.value, lists, rescored.transcripts)
     cli.show(rescored.result, rescore.for_people(rescored.result))
 
 
 if __name__ == "__main__":
+    weight_flags.show_in_help()
     cli.run(main)

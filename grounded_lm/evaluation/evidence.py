@@ -111,7 +111,7 @@ def _gather(
         unseen = [without_video[index] for _, without_video in passes]
         evidence = Evidence(
             first_pass=np.array(utterance.scores),
-            num_words=seen[0].num_words,
+            num_words=seen[0].num_words if seen else np.zeros(len(utterance.texts)),
             with_video=tuple(scored.reading for scored in seen),
             blind=tuple(scored.reading for scored in unseen),
             source=next((scored.source for scored in seen if scored.source), None),

@@ -97,14 +97,15 @@ def _check(
 
 def weight_keys(weights: Weights) -> dict[str, Any]:
     """The weights as JSON. The two singular keys are the first model's."""
-    missing = len(weights.lm_weights) - len(weights.blind_weights)
+    lm_weights = list(weights.lm_weights) or [0.0]
+    missing = len(lm_weights) - len(weights.blind_weights)
     blind_weights = [*weights.blind_weights, *[0.0] * missing]
     return {
-        "lm_weight": weights.lm_weights[0],
+        "lm_weight": lm_weights[0],
         "blind_weight": blind_weights[0],
         "word_bonus": weights.word_bonus,
         "word_floor": weights.word_floor,
-        "lm_weights": list(weights.lm_weights),
+        "lm_weights": lm_weights,
         "blind_weights": blind_weights,
     }
 
@@ -120,9 +121,12 @@ def rescore(
     """Chooses a hypothesis from each list. `formats.utterances.read` reads the lists.
 
     The weights are those given, or tuned on `development`, or else the default ones. The verdict on
-    video is against the text-only `baseline`, or without one, against the models blinded.
+    video is against the text-only `baseline`, or without one, against the models blinded. With no
+    models at all, the first pass stands.
     """
     models = [models] if isinstance(models, Predictor) else models
+    if not models:
+        development, weights = (), Weights(())
     job = _Job(utterances, [each for each in development if each.reference is not None], weights)
     _check(models, job, footage, baseline)
     labelled = [i for i, utterance in enumerate(utterances) if utterance.reference is not None]

@@ -135,6 +135,13 @@ def test_tuning_counts_characters_where_a_script_has_no_spaces(text_model):
     assert found.result["cer"]["rescored"] == pytest.approx(100 * 2 / 9)
 
 
+def test_without_a_model_the_first_pass_stands():
+    utterances = [Utterance("u", [("a bat", 0.0), ("a cat", -1.0)], "a cat")]
+    found = rescore.rescore([], utterances, footage.from_paths(), utterances)
+    assert (found.transcripts, found.result["wer"]["rescored"]) == (["a bat"], 50)
+    assert "--lm_weight=0 " in rescore.for_people(found.result)
+
+
 def test_segments_of_files_survive_a_bad_neighbour(model, tmp_path):
     frames = np.random.default_rng(0).normal(size=[9, tiny.WIDTH]).astype(np.float16)
     np.save(tmp_path / "film.npy", frames)
