@@ -76,13 +76,17 @@ def _unit(utterances: Sequence[Utterance]) -> str:
     return error_rates.unit_for(utterance.reference or "" for utterance in utterances)
 
 
+def check_weights(weights: Weights | None, num_models: int, is_tuning: bool) -> None:
+    if weights and is_tuning:
+        raise UserError("--tune_on chooses the weights. Leave out --lm_weight.")
+    if weights and not len(weights.blind_weights) <= len(weights.lm_weights) == num_models:
+        raise UserError("give one --lm_weight, and at most one --blind_weight, for each --model.")
+
+
 def _check(
     models: Sequence[Predictor], job: _Job, footage: Footage | None, baseline: Predictor | None
 ) -> None:
-    if job.given and job.development:
-        raise UserError("--tune_on chooses the weights. Leave out --lm_weight.")
-    if job.given and not len(job.given.blind_weights) <= len(job.given.lm_weights) == len(models):
-        raise UserError("give one --lm_weight, and at most one --blind_weight, for each --model.")
+    check_weights(job.given, len(models), bool(job.development))
     if not baseline:
         return
     verdicts.require_text_only(baseline)
@@ -181,7 +185,8 @@ def rescore(
     return Rescored(choices, transcripts, used, result)
 
 
-def _weight_flags(result: dict[str, Any]) -> str:
+def weight_flags(result: dict[str, Any]) -> str:
+    """The flags that would give a result's weights again."""
     flags = [f"--lm_weight={weight:.6g}" for weight in result["lm_weights"]]
     if any(result["blind_weights"]):
         flags += [f"--blind_weight={weight:.6g}" for weight in result["blind_weights"]]
@@ -211,7 +216,7 @@ def for_people(result: dict[str, Any]) -> str:
         f"{result['utterances']:,} utterances: {result['without_video']:,} without video, "
         f"{result['without_hypotheses']:,} without hypotheses, "
         f"{result['without_reference']:,} without a reference, {result['changed']:,} changed.",
-        f"Weights: {_weight_flags(result)}",
+        f"Weights: {weight_flags(result)}",
     ]
     if "wer" in result:
         lines += ["", _rates_table(result)]
