@@ -7,7 +7,7 @@ from typing import Any
 from grounded_lm.errors import UserError as UserError
 
 __version__ = "0.2.0"
-_FUNCTIONS = ("prepare", "train", "evaluate", "export", "load", "custom_objects")
+_FUNCTIONS = ("prepare", "train", "evaluate", "export", "load", "transcribe", "custom_objects")
 
 # TensorFlow reads these once, on import. It leaves oneDNN off on many CPUs where it is faster,
 # and would take all of a GPU's memory from the other processes.

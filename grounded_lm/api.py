@@ -20,6 +20,12 @@ def _assignments(settings: Settings) -> list[str]:
     return [settings] if isinstance(settings, str) else list(settings)
 
 
+def _as_list(paths: Any) -> list[str]:
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    return [os.fspath(path) for path in paths]
+
+
 def prepare(source: Path, out: Path, **flags: Any) -> Any:
     """Turns videos and text into a dataset, or updates the one in `out`."""
     from beam_pipelines import pipeline
@@ -54,8 +60,7 @@ def train(
     cluster = strategies.connect(strategy, tpu)
     config = presets.get(preset) if preset else parents.config_to_fine_tune(Run.open(init_from))
     config = configs.override(config, _assignments(settings))
-    folders = [data] if isinstance(data, str | os.PathLike) else data
-    datasets = [Dataset.open(os.fspath(folder)) for folder in folders]
+    datasets = [Dataset.open(folder) for folder in _as_list(data)]
     paths = parents.ParentPaths(os.fspath(lm), os.fspath(vectors), os.fspath(init_from))
     return job.train(config, datasets, os.fspath(out), paths, cluster)
 
@@ -114,6 +119,22 @@ def load(
     from export.session import SessionBackend
 
     return Predictor(SessionBackend(model))
+
+
+def transcribe(
+    videos: Path | Sequence[Path],
+    model: Path | Sequence[Path] | None = "smolvlm2-256m",
+    *,
+    baseline: Path | None = None,
+    **flags: Any,
+) -> Any:
+    """Writes subtitles for videos. With no `model`, they are the recogniser's own."""
+    from grounded_lm.speech import transcription
+
+    names = [] if model in (None, "none") else _as_list(model)
+    models = [load(name) for name in names]
+    against = load(baseline) if baseline else None
+    return transcription.transcribe(_as_list(videos), models, baseline=against, **flags)
 
 
 def custom_objects() -> dict[str, type]:

@@ -59,6 +59,7 @@ class ModelSettings:
 class TrainConfig:
     seed: int = within(0, 0, 2**31 - 1)
     batch_size: int = within(64, 1, 65_536)  # Texts per replica and accumulation step.
+    batch_clips: int = within(0, 0, 65_536)  # Replaces batch_size unless it is 0.
     accumulate: int = within(1, 1, 64)
     texts_per_clip: int = within(1, 1, 1_024)
     max_length: int = within(70, 1, 2_048)
@@ -74,7 +75,7 @@ class TrainConfig:
     clip_rest: float = within(10_000.0, 0)
     average: float = within(0.0, 0, 0.99999)  # Decay of the weights' moving average.
     sampled_softmax: int = within(0, 0)
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     xla: bool = False
 
     max_epochs: float = within(40.0, 0)
@@ -122,6 +123,8 @@ def settable(config: Config) -> list[str]:
     if not config.model.wants_video:
         unused.add("train.video_dropout")
     unused.add("train.plateau_decay" if config.train.schedule == "cosine" else "train.warmup")
+    if config.train.batch_clips:
+        unused.add("train.batch_size")
     names = [name for name in all_settings(config) if name not in unused]
     if not config.model.generates:
         names = [name for name in names if not name.startswith("search.")]

@@ -55,14 +55,11 @@ def _pad_to(values: tf.Tensor, sizes: list[int]) -> tf.Tensor:
 class Batcher:
     model: ModelSettings
     tokenizer: Tokenizer
-    batch_size: int  # In rows.
+    clips_per_batch: int
     texts_per_clip: int
     max_length: int  # In steps. A longer text goes on in further rows.
     static: bool = False  # Gives every batch one shape, for XLA.
-
-    @property
-    def _clips_per_batch(self) -> int:
-        return max(self.batch_size // self.texts_per_clip, 1)
+    bucketed: bool = True  # Gathers groups of like length in a batch.
 
     def _whole_texts(self, clip: records.ClipTensors, dataset: Dataset) -> Sentences:
         """Lays out a record's texts, in the model's pieces if the dataset stored others."""
@@ -131,7 +128,7 @@ class Batcher:
         # The lengths in a bucket differ by at most a third.
         longest = tf.cast(tf.maximum(tf.reduce_max(lengths, axis=1), 5), tf.float32)
         bucket = tf.cast(tf.math.log(longest) / tf.math.log(4 / 3), tf.int64)
-        if self.static:
+        if self.static or not self.bucketed:
             bucket = tf.zeros_like(bucket)
         shared = (source_hash(clip.source_id), frames, tf.shape(frames)[0])
         pairs = tf.data.Dataset.zip(
@@ -149,8 +146,8 @@ class Batcher:
             groups = groups.map(keep_frames_in_use)
         windows = groups.group_by_window(
             lambda group: group.bucket,
-            lambda _, window: window.padded_batch(self._clips_per_batch),
-            self._clips_per_batch,
+            lambda _, window: window.padded_batch(self.clips_per_batch),
+            self.clips_per_batch,
         )
         return windows.map(self._assemble)
 
@@ -161,7 +158,7 @@ class Batcher:
         steps = tf.reshape(groups.steps, [tf.size(lengths), -1, 3])
         clip = tf.range(tf.size(lengths)) // self.texts_per_clip
         if self.static:
-            clips, rows = self._clips_per_batch, self._clips_per_batch * self.texts_per_clip
+            clips, rows = self.clips_per_batch, self.clips_per_batch * self.texts_per_clip
             most_frames = self.model.max_frames or 1
             if self.model.aligned:
                 most_frames = self.max_length * self.texts_per_clip + 1

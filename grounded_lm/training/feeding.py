@@ -16,18 +16,27 @@ class Feed:
         self.datasets, self.config, self.cluster = data.datasets, config, cluster
         train = config.train
         self.lanes = cluster.replicas * train.accumulate
-        texts = data.total("texts")
+        clips, texts = data.total("clips"), data.total("texts")
         tokens = data.total("pieces") + texts
         rows = max(texts, tokens / train.max_length)  # A long text takes several.
-        # Groups that most clips cannot fill would only shrink the batch.
-        group = min(train.texts_per_clip, train.batch_size, max(texts // data.total("clips"), 1))
-        static = train.xla or cluster.is_tpu
+        if train.batch_clips:  # For models whose cost is in reading the clip.
+            group, clips_per_batch = train.texts_per_clip, train.batch_clips
+            self.steps_per_epoch = max(clips, rows / group) / (clips_per_batch * self.lanes)
+        else:
+            # Groups that most clips cannot fill would only shrink the batch.
+            group = min(train.texts_per_clip, train.batch_size, max(texts // clips, 1))
+            clips_per_batch = train.batch_size // group
+            self.steps_per_epoch = rows / (train.batch_size * self.lanes)
+        self.tokens_per_step = tokens / self.steps_per_epoch
         self.batcher = Batcher(
-            config.model, data.tokenizer, train.batch_size, group, train.max_length, static
+            config.model,
+            data.tokenizer,
+            clips_per_batch,
+            group,
+            train.max_length,
+            static=train.xla or cluster.is_tpu,
+            bucketed=not train.batch_clips,
         )
-        rows_per_step = train.batch_size * self.lanes
-        self.steps_per_epoch = rows / rows_per_step
-        self.tokens_per_step = tokens / rows * rows_per_step
 
     def training(self, positions: Sequence[Sequence[int]] = ()) -> list[tf.data.Iterator]:
         """An iterator on each local replica's host, of `accumulate` pairs of position and batch."""

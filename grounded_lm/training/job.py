@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from grounded_lm import checkpoints, cli
+from grounded_lm import checkpoints, cli, precision
 from grounded_lm import config as configs
 from grounded_lm.config import Config, ModelSettings
 from grounded_lm.data.dataset import Dataset, naming_bad_shards
@@ -58,6 +58,14 @@ def _resolve(settings: ModelSettings, data: TrainingData, parents: Parents) -> M
     width = data.features.width if data.features and settings.wants_video else 0
     sized = dataclasses.replace(settings, vocabulary_size=len(data.tokenizer), feature_width=width)
     return families.of(settings).resolve(sized, data, parents)
+
+
+def _fastest_precision(cluster: Cluster) -> str:
+    if cluster.is_tpu:
+        return precision.BFLOAT16
+    if cluster.on_gpu or cluster.workers > 1:  # What this processor has says nothing of those.
+        return precision.FLOAT32
+    return precision.resolve(precision.AUTO)
 
 
 def _video_dropout(wanted: float, data: TrainingData) -> float:
@@ -158,6 +166,8 @@ def train(
         features = data.features if settings.wants_video else None
         provenance = resuming.provenance_of(datasets, paths, request)
         resolved = dataclasses.replace(config, model=settings)
+        if config.train.precision == precision.AUTO:
+            resolved = configs.update(resolved, "train", precision=_fastest_precision(cluster))
         run = Run(out, resolved, features, data.tokenizer, provenance)
         sources = TrainingSources.of(paths.runs().values(), datasets)
 

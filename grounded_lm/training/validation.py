@@ -15,7 +15,6 @@ from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context, Model
 from grounded_lm.training.feeding import Feed
 
-_TEXTS_PER_CLIP = 8  # They share one reading of their clip, and their common prefixes.
 _LARGEST_LOSS = 80.0  # Its perplexity still fits the float32 that TensorBoard stores.
 
 
@@ -41,10 +40,8 @@ class Validator:
         self.cluster = cluster = feed.cluster
         datasets = validation_datasets(feed.datasets, model.config)
         self.available = bool(datasets)
-        texts_per_clip = max(feed.batcher.texts_per_clip, _TEXTS_PER_CLIP)
         batcher = dataclasses.replace(
             feed.batcher,
-            texts_per_clip=texts_per_clip if model.config.generates else 1,
             max_length=limits.MAX_TEXT_BYTES + 2,  # No text is cut.
             static=False,
         )

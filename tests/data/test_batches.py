@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from grounded_lm.data import controls, records, sentences, stream
+from grounded_lm.data import records, sentences, stream
 from grounded_lm.data.batches import Batcher
 from grounded_lm.data.dataset import SPLITS
+from grounded_lm.data.training_data import TrainingData
 from grounded_lm.text.word_pieces import BOS, EOS, RESERVED, WordPieces
+from grounded_lm.training.feeding import Feed
 from tests import tiny
 
 
@@ -44,7 +46,9 @@ def test_lay_out_adds_no_false_end_to_a_cut_sentence(lag, shown):
 @pytest.mark.parametrize(("group", "static"), [(1, False), (3, False), (3, True)])
 def test_every_step_of_every_text_appears_once_with_its_frame(group, static, dataset):
     """Texts of up to eight steps, in rows of three."""
-    batcher = Batcher(tiny.resolved("lm_middle").model, tiny.TOKENIZER, 7, group, 3, static)
+    batcher = Batcher(
+        tiny.resolved("lm_middle").model, tiny.TOKENIZER, 7 // group, group, 3, static
+    )
     expected, found, inputs = [], [], []
     for clip in dataset.clips("train"):
         for pieces, frames in zip(clip.pieces, clip.piece_frames, strict=True):
@@ -107,12 +111,12 @@ def test_datasets_mix_in_proportion_to_their_texts(lanes, dataset, tmp_path):
     assert with_video.mean() == pytest.approx(0.25, abs=0.04)
 
 
-def test_the_swapped_clip_comes_from_another_source(dataset):
-    clips = [
-        dataclasses.replace(c, source_id=str(i % 2)) for i, c in enumerate(dataset.clips("test"))
-    ]
-    source_of = {clip.frames.tobytes(): clip.source_id for clip in clips}
-    for clip in controls.swapped(clips, clips):
-        assert source_of[clip.frames.tobytes()] != clip.source_id
-        count, length = len(clip.frames), len(clip.pieces[0])
-        assert clip.piece_frames[0] == [int((i + 0.5) / length * count) for i in range(length)]
+@pytest.mark.parametrize(("group", "groups_in_epoch"), [(2, 96), (40, 48)])
+def test_a_batch_may_be_counted_in_clips(group, groups_in_epoch, dataset):
+    config = tiny.resolved("s2vt", "train.batch_clips=3", f"train.texts_per_clip={group}")
+    feed = Feed(TrainingData([dataset], tiny.TOKENIZER), config, tiny.cluster())
+    batches = list(feed.batcher.in_order(dataset, dataset.shards("train")))
+    assert len(batches) == feed.steps_per_epoch == groups_in_epoch / 3
+    assert {len(batch.frames) for batch in batches} == {3}
+    tokens = [int(tf.reduce_sum(batch.sentences.lengths)) for batch in batches]
+    assert np.mean(tokens) == pytest.approx(feed.tokens_per_step)
