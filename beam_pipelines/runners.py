@@ -1,17 +1,73 @@
 """Running a transform on the Beam runner that the flags choose."""
 
 import argparse
+import contextlib
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.options import pipeline_options
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import PipelineState
 
 from grounded_lm.errors import UserError
 
 # DirectRunner would first try to download Prism. This is its engine, with nothing to start.
 _LOCAL = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 _LOCAL_NAMES = ("", "direct", "fnapi", "switchingdirect")
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
+_CANCEL_POLL_SECONDS = 2
+# An error from another process is text: its class, its message, and then the step that Beam adds.
+_USER_ERROR = re.compile(r"(?:User|File|Media)Error: (.*?)(?: \[while running .*)?$", re.MULTILINE)
+
+
+def _parse(flags: Sequence[str], strict: bool) -> dict[str, Any]:
+    """The values of Beam's options. Beam itself only warns of a flag that it does not know."""
+
+    def check(parser: argparse.ArgumentParser) -> None:
+        parser.exit_on_error = False
+        _, unknown = parser.parse_known_args(flags)
+        if unknown and strict:
+            raise UserError(f"{unknown[0]!r} is not a flag of Beam's. Ours go before the --.")
+
+    try:
+        options = PipelineOptions(list(flags))
+        return dict(options.get_all_options(add_extra_args_fn=check, retain_unknown_options=True))
+    except argparse.ArgumentError as error:
+        raise UserError(f"among Beam's flags, {error}.") from error
+
+
+@contextlib.contextmanager
+def _listening_on_loopback() -> Iterator[None]:
+    """The local engine binds its servers to every interface, and has no option against it."""
+    make_server = grpc.server
+
+    def make_loopback_server(*arguments: Any, **options: Any) -> Any:
+        server = make_server(*arguments, **options)
+        add_port = server.add_insecure_port
+        server.add_insecure_port = lambda address: add_port(address.replace("[::]", "localhost"))
+        return server
+
+    grpc.server = make_loopback_server
+    try:
+        yield
+    finally:
+        grpc.server = make_server
+
+
+def _cancel(result: Any) -> None:
+    """Stops a job on a cluster, which would otherwise run on, and waits until it has."""
+    try:
+        result.cancel()
+        while not PipelineState.is_terminal(result.state):
+            time.sleep(_CANCEL_POLL_SECONDS)
+    except Exception as error:
+        if not PipelineState.is_terminal(result.state):
+            raise UserError(
+                f"the job could not be cancelled ({error}). Cancel it in your runner's console."
+            ) from error
 
 
 class Runner:
@@ -19,77 +75,70 @@ class Runner:
 
     def __init__(self, flags: Sequence[str] = (), workers: int = 1) -> None:
         self._flags = list(flags)
-        name = self._value("runner")
-        kind = name.lower().rsplit(".", 1)[-1].removesuffix("runner")
+        name = _parse(flags, strict=False)["runner"] or ""
+        kind = name.lower().rpartition(".")[2].removesuffix("runner")
         self.is_local = kind in _LOCAL_NAMES
-        self._name = _LOCAL if self.is_local else name
-        if not self.is_local and workers > 1:
+        self.is_idle = True  # No job of ours may be running on a cluster.
+        if workers > 1 and not self.is_local:
             raise UserError(f"--workers is for the local engine. {name} has flags of its own.")
         if workers > 1:
-            self._flags += [
-                f"--direct_num_workers={workers}",
-                "--direct_running_mode=multi_processing",
-            ]
-        self.is_parallel = not self.is_local or self._value("direct_num_workers") not in ("", "1")
+            self._flags.append(f"--direct_num_workers={workers}")
+            self._flags.append("--direct_running_mode=multi_processing")
+        class_name = _LOCAL if self.is_local else name
+        try:
+            self._runner = type(beam.runners.create_runner(_DASK if kind == "dask" else class_name))
+        except (ValueError, ImportError, AttributeError) as error:
+            raise UserError(f"--runner={name} cannot be used: {error}") from error
+        self._options = _parse(self._flags, strict=True)  # Now with the runner's own options.
+        self.is_parallel = not self.is_local or self._options["direct_num_workers"] != 1
         if kind == "dask":
             self._configure_dask()
-        try:
-            self._runner = type(beam.runners.create_runner(self._name))
-        except (ValueError, ImportError) as error:
-            raise UserError(f"--runner={name} cannot be used: {error}") from error
-        if self._flags:
-            self._require_known_flags()
-
-    def _value(self, flag: str) -> str:
-        values = re.findall(rf"(?:^|\0)--{flag}[=\0]([^\0]*)", "\0".join(self._flags))
-        return str(values[-1]) if values else ""
 
     def _configure_dask(self) -> None:
-        self._name = "apache_beam.runners.dask.dask_runner.DaskRunner"
-        if not self._value("dask_client_address") and not self._value("dask_scheduler_file"):
+        if not self._options["address"] and not self._options["scheduler_file"]:
             raise UserError(
                 "DaskRunner needs --dask_client_address=HOST:PORT of a running scheduler. "
                 "For several processes on this machine, give --workers instead."
             )
         # By default Dask would hand 128 parts at a time to one worker.
-        if not self._value("dask_npartitions") and not self._value("dask_partition_size"):
+        if not self._options["npartitions"] and not self._options["partition_size"]:
             self._flags.append("--dask_partition_size=1")
-
-    def _require_known_flags(self) -> None:
-        """Beam only warns of a flag that it does not know, and then runs without it."""
-        parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, exit_on_error=False)
-        groups = {str(group): group for group in pipeline_options.PipelineOptions.__subclasses__()}
-        for group in groups.values():
-            group._add_argparse_args(parser)
-        try:
-            _, unknown = parser.parse_known_args(self._flags)
-        except argparse.ArgumentError as error:
-            raise UserError(f"among Beam's flags, {error}.") from error
-        if unknown:
-            raise UserError(f"{unknown[0]!r} is not a flag of Beam's. Ours go before the --.")
 
     def pipeline(self, stage: str) -> beam.Pipeline:
         flags = list(self._flags)
-        if job := self._value("job_name"):
-            flags.append(f"--job_name={job}-{stage}")
+        if self._options["job_name"]:
+            flags.append(f"--job_name={self._options['job_name']}-{stage}")
         try:
-            return beam.Pipeline(self._runner(), pipeline_options.PipelineOptions(flags))
+            return beam.Pipeline(self._runner(), PipelineOptions(flags))
         except ValueError as error:
             raise UserError(" ".join(str(error).split())) from error
+
+    def _run_on_cluster(self, pipeline: beam.Pipeline) -> None:
+        self.is_idle = False
+        result = pipeline.run()
+        try:
+            result.wait_until_finish()
+            self.is_idle = True
+        except BaseException:  # Ctrl-C and a lost connection end only the waiting.
+            _cancel(result)
+            self.is_idle = True
+            raise
+        finally:
+            if hasattr(result, "client"):  # Dask's, which Beam leaves open.
+                result.client.close()
 
     def run(self, stage: str, transform: beam.PTransform) -> None:
         """Runs to the end. A worker's `UserError` comes back as one, from whatever process."""
         pipeline = self.pipeline(stage)
         _ = pipeline | stage >> transform
-        result = None
         try:
-            result = pipeline.run()
-            result.wait_until_finish()
+            if self.is_local:
+                with _listening_on_loopback():
+                    pipeline.run().wait_until_finish()
+            else:
+                self._run_on_cluster(pipeline)
         except Exception as error:
-            report = f"{type(error).__name__}: {error}"
-            if found := re.findall(r"UserError: (.*?)(?: \[while running .*)?$", report, re.M):
-                raise UserError(found[-1]) from error
+            messages = _USER_ERROR.findall(f"{type(error).__name__}: {error}")
+            if messages:
+                raise UserError(messages[-1]) from error
             raise
-        finally:
-            if client := getattr(result, "client", None):  # Dask's, which Beam leaves open.
-                client.close()

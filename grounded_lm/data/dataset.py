@@ -62,7 +62,7 @@ class Dataset:
         with contextlib.ExitStack() as stack:
             dataset = cls.parse(path, stack.enter_context(files.open_held(info_file)))
             try:
-                dataset._require_whole()
+                dataset.require_whole()
             except UserError:
                 if not dataset._was_replaced():
                     raise
@@ -109,7 +109,7 @@ class Dataset:
             )
         return UserError(f"{path} is corrupt or missing. Restore it, or prepare the dataset again.")
 
-    def _require_whole(self) -> None:
+    def require_whole(self) -> None:
         with files.listing_once():
             for split in SPLITS:
                 paths = self.shards(split)
@@ -218,12 +218,11 @@ class Dataset:
 
         With a hash, they are those of that version, if it is this one or was of format 1.
         """
-        keys: set[str] = set()
-        for source in self.catalogue:
-            trains = dataset_hash in ("", self.hash) and "train" in source.splits
-            if trains or dataset_hash in source.trained_in:
-                keys.update(source.keys)
-        return keys
+        if dataset_hash in ("", self.hash):
+            trained = [source for source in self.catalogue if "train" in source.splits]
+        else:
+            trained = [source for source in self.catalogue if dataset_hash in source.trained_in]
+        return sources.fingerprints(trained)
 
     def among(self, fingerprints: Collection[str], hashes: Collection[str] = ()) -> set[str]:
         """The sources that a run has trained on, by its datasets' fingerprints and hashes."""
@@ -234,10 +233,7 @@ class Dataset:
 
     def shared_sources(self, split: str, other: str = "train") -> set[str]:
         """The videos of `split` that this dataset also has in `other`."""
-        keys: set[str] = set()
-        for source in self.catalogue:
-            if other in source.splits:
-                keys.update(source.keys)
+        keys = sources.fingerprints(source for source in self.catalogue if other in source.splits)
         return sources.having(self.catalogue, keys) & self.sources(split)
 
 

@@ -5,6 +5,9 @@ A source has keys. Two sources that share any key are the same footage:
   frames:  the features of all its clips, which another container for the same video keeps
   name:    a `source_id` that the annotations give, or the name of a video that is absent
   text:    a line of plain text
+
+A file's own name is no key, since unrelated videos are called intro.mp4. It counts only against
+a source that is known by name: subtitles whose video was absent are still that video's.
 """
 
 import collections
@@ -46,12 +49,25 @@ def name_key(name: str) -> str:
     return _key("name", name.encode(errors="replace"))
 
 
+def is_name(key: str) -> bool:
+    return key.startswith("name:")
+
+
+def is_text(key: str) -> bool:
+    return key.startswith("text:")
+
+
+def _called_key(source: Source) -> str:
+    return _key("called", source.name.encode(errors="replace"))
+
+
 def text_key(text: str) -> str:
     return _key("text", text.encode(errors="replace"))
 
 
-def file_key(path: str, size: int) -> str:
+def file_key(path: str) -> str:
     """Reads a file of up to 2 MB whole, and that much of a larger one, evenly spread."""
+    size = files.stamp(path).size
     content = [f"{size} ".encode()]
     with files.open_bytes(path) as stream, files.explained(path, "read"):
         if size <= _SAMPLES * _SAMPLE_BYTES:
@@ -69,6 +85,14 @@ def array_key(values: np.ndarray) -> str:
     with np.errstate(over="ignore"):
         sample = np.asarray(values[::step], "<f2")
     return _key("file", f"{values.shape} ".encode() + sample.tobytes())
+
+
+def folder_key(pictures: Sequence[str]) -> str:
+    """For a folder of frames: their number, and a few of them."""
+    keys = [str(len(pictures))]
+    for path in pictures[:: max(len(pictures) // _SAMPLES, 1)]:
+        keys.append(file_key(path))
+    return _key("file", " ".join(keys).encode())
 
 
 def frames_digest(frames: np.ndarray) -> int:
@@ -96,7 +120,7 @@ def _local_file_keys(video: str) -> list[str]:
     if files.is_remote(video) or not video.lower().endswith(VIDEO_SUFFIXES):
         return []
     try:
-        return [file_key(video, files.stamp(video).size)]
+        return [file_key(video)]
     except UserError:  # It has moved since. Its frames still tell it apart.
         return []
 
@@ -113,19 +137,35 @@ def from_records(clips: Iterable[tuple[str, Clip]]) -> list[Source]:
         splits[name][split] = None
         if len(clip.frames):
             digests[name, clip.video] += frames_digest(clip.frames)
-        if not is_file_name(name, clip.video):
+        if len(clip.frames) and not is_file_name(name, clip.video):
             keys[name].add(name_key(name))
     for (name, video), digest in digests.items():
         keys[name].update([frames_key(digest), *_local_file_keys(video)])
     sources = []
     for name, found in splits.items():
-        sources.append(Source(name, name, sorted(keys[name]), list(found), next(iter(found))))
+        own_keys = sorted(keys[name]) or [name_key(name)]
+        sources.append(Source(name, name, own_keys, list(found), next(iter(found))))
     return sources
 
 
-def having(sources: Iterable[Source], keys: set[str]) -> set[str]:
-    """The ids of the sources that are in their dataset and have any of these keys."""
-    return {source.id for source in sources if source.splits and not keys.isdisjoint(source.keys)}
+def fingerprints(sources: Iterable[Source]) -> set[str]:
+    """What `having` recognises these sources by. It gives away no name and no content."""
+    found: set[str] = set()
+    for source in sources:
+        found.update([*source.keys, _called_key(source)])
+    return found
+
+
+def having(sources: Iterable[Source], wanted: set[str]) -> set[str]:
+    """The ids of the sources that are in their dataset and match any of these fingerprints."""
+    found = set()
+    for source in sources:
+        keys = [*source.keys, name_key(source.name)]
+        if any(map(is_name, source.keys)):
+            keys.append(_called_key(source))
+        if source.splits and not wanted.isdisjoint(keys):
+            found.add(source.id)
+    return found
 
 
 def to_lines(sources: Iterable[Source]) -> Iterator[dict[str, object]]:
@@ -134,4 +174,7 @@ def to_lines(sources: Iterable[Source]) -> Iterator[dict[str, object]]:
 
 
 def read(path: str) -> list[Source]:
-    return [Source(**line) for line in files.read_json_lines(path)]
+    try:
+        return [Source(**line) for line in files.read_json_lines(path)]
+    except TypeError as error:
+        raise UserError(f"{path} is damaged. Restore it, or prepare the dataset again.") from error

@@ -26,7 +26,10 @@ def is_folder(path: str) -> bool:
     if not is_remote(path):
         return os.path.isdir(path)
     with faults.explained(path, "looked up"):
-        return faults.retried(lambda: buckets.serving(path).is_folder(absolute(path)))
+        folder, known = absolute(path), listings.current()
+        if known.around(folder) is not None:
+            return folder in known.folders
+        return faults.retried(lambda: buckets.serving(folder).is_folder(folder))
 
 
 def exists(path: str) -> bool:

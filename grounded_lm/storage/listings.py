@@ -26,6 +26,7 @@ class Listings:
 
     def __init__(self) -> None:
         self._listed: dict[str, dict[str, Stamp]] = {}
+        self.folders: set[str] = set()  # Those that hold a listed file.
         self._questions: collections.Counter[str] = collections.Counter()
 
     def _covering(self, path: str) -> dict[str, Stamp] | None:
@@ -40,6 +41,8 @@ class Listings:
         if listing is None:
             listing = faults.retried(lambda: buckets.serving(folder).list(folder))
             self._listed[folder] = listing
+            for path in listing:
+                self.folders.update(_folders_above(path))
         return {path: stamp for path, stamp in listing.items() if path.startswith(prefix)}
 
     def around(self, path: str) -> dict[str, Stamp] | None:

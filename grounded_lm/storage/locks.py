@@ -101,3 +101,16 @@ def is_held(path: str) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def keep_held(path: str, other_name: str) -> None:
+    """Gives a file a second name, under which `is_held` still sees its readers once it is replaced.
+
+    Where that cannot be done, the second name is a copy.
+    """
+    if not is_remote(path):
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(other_name), exist_ok=True)
+            os.link(path, other_name)
+            return
+    atomic.write_bytes(other_name, reading.read_bytes(path))

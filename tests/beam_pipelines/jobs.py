@@ -6,7 +6,8 @@ import pathlib
 import av
 import numpy as np
 
-from beam_pipelines import inputs, pipeline
+from beam_pipelines import pipeline
+from beam_pipelines.prepare import plan
 from beam_pipelines.settings import Settings
 from grounded_lm.data.dataset import SPLITS, Dataset
 
@@ -50,8 +51,8 @@ def prepare(source, out, *beam_flags, **settings):
 
 def read_rows(source, **settings):
     settings = Settings(source, **{"keep_text_only": True} | settings)
-    with inputs.read(settings, lambda message: None) as plans:
-        return sorted(plans[""].rows(), key=lambda row: (row.source_id, row.start, row.id))
+    with plan.read(settings, lambda message: None) as plans:
+        return sorted(plans[""], key=lambda row: (row.source_id, row.start, row.id))
 
 
 def clips(out):
@@ -66,7 +67,13 @@ def problems(out):
 
 def contents(out):
     """The bytes of a dataset's own files."""
-    patterns = ("*.tfrecord", "tokenizer/*", "dataset.json", "problems.jsonl")
+    patterns = (
+        "*.tfrecord",
+        "tokenizer/*",
+        "details-*/sources.jsonl",
+        "dataset.json",
+        "problems.jsonl",
+    )
     paths = [path for pattern in patterns for path in pathlib.Path(out).glob(pattern)]
     assert len(paths) > 4
     return {path.name: path.read_bytes() for path in paths}

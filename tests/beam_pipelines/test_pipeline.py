@@ -3,8 +3,10 @@ import os
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
-from beam_pipelines import job, shards, splits
+from beam_pipelines import pipeline
+from beam_pipelines.prepare import stages, write
 from grounded_lm.data.dataset import SPLITS, Dataset
 from grounded_lm.errors import UserError
 from grounded_lm.video.features import VideoReader
@@ -65,10 +67,11 @@ def test_no_readable_video_is_an_error(tmp_path, name):
 
 def test_the_one_readable_video_trains_though_its_hash_would_hold_it_out(tmp_path):
     manifest = jobs.write_corpus(tmp_path, 3)
-    [held_out] = splits.exceptions([splits.stable_hash(name) for name in "012"])
-    for name in "012":
-        if splits.stable_hash(name) != held_out:
-            (tmp_path / f"{name}.mp4").write_bytes(b"broken")
+    jobs.prepare(manifest, tmp_path / "all")
+    held_out = next(Dataset.open(tmp_path / "all").clips("test")).video
+    for video in tmp_path.glob("*.mp4"):
+        if str(video) != held_out:
+            video.write_bytes(b"broken")
     assert jobs.prepare(manifest, tmp_path / "out").dataset.splits["train"].clips == 2
 
 
@@ -127,7 +130,7 @@ def test_other_work_and_finished_datasets_are_left_alone(tmp_path, monkeypatch):
         raise UserError("no space left")
 
     with monkeypatch.context() as patch:
-        patch.setattr(shards.tf.io, "TFRecordWriter", full_disk)
+        patch.setattr(write.tf.io, "TFRecordWriter", full_disk)
         with pytest.raises(UserError, match=r"^no space left$"):
             jobs.prepare(text, out, tokenizer="word", overwrite=True)
     assert jobs.contents(out) == before
@@ -158,13 +161,52 @@ def test_corpora_share_a_vocabulary_from_their_training_words_alone(tmp_path):
 
 
 def test_shards_are_bounded_and_do_not_depend_on_the_rows_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 10_000)
+    monkeypatch.setattr(write, "SHARD_BYTES", 10_000)
     rows = [{"id": i, "text": f"line {i}", "split": "train"} for i in range(300)]
     jobs.prepare(jobs.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "a")
-    monkeypatch.setattr(job, "_LOCAL_SHARDS", 4)
+    monkeypatch.setattr(stages, "_TEXTS_COUNTED_HERE", 0)
     jobs.prepare(jobs.write_rows(tmp_path / "b.jsonl", rows[::-1]), tmp_path / "b")
     assert jobs.contents(tmp_path / "a") == jobs.contents(tmp_path / "b")
     sizes = [path.stat().st_size for path in (tmp_path / "a").glob("*.tfrecord")]
     assert len(sizes) > 8
     assert max(sizes) < 15_000
     assert len(jobs.clips(tmp_path / "a")) == 300
+
+
+def test_the_function_mirrors_the_flags(tmp_path):
+    jobs.write_video(tmp_path / "a.mp4", [10, 20, 30, 40])
+    (tmp_path / "m.csv").write_text("film,said,from,to\na.mp4,a cat,0,4000\n")
+    flags = {"encoder": "pixels", "columns": "video=film,text=said,start=from:ms,end=to:ms"}
+    result = pipeline.prepare_dataset(tmp_path / "m.csv", tmp_path / "out", max_frames=2, **flags)
+    assert os.fspath(result) == result.path == str(tmp_path / "out")
+    assert [jobs.levels(clip) for clip in result.dataset.clips("train")] == [[20, 40]]
+    with pytest.raises(UserError, match="--max_frames=2, not None"):
+        pipeline.prepare_dataset(tmp_path / "m.csv", result, **flags)
+    with pytest.raises(UserError, match="no flag 'frames'"):
+        pipeline.prepare_dataset(tmp_path / "m.csv", result, frames=2)
+
+
+def test_times_in_another_unit_never_pick_frames(tmp_path):
+    def rows(video, unit):
+        jobs.write_video(tmp_path / video, [ord(video[0]), 20, 30])
+        spans = [{"start": i * unit, "end": (i + 1) * unit} for i in range(3)]
+        return [{"video": video, "text": "a cat"} | span for span in spans]
+
+    wrong = jobs.write_rows(tmp_path / "wrong.jsonl", rows("a.mp4", 1000))
+    with pytest.raises(UserError, match=r"a\.mp4 ends at 3 s.*3000.*milliseconds"):
+        jobs.prepare(wrong, tmp_path / "out", keep_text_only=True)
+    mixed = jobs.write_rows(tmp_path / "mixed.jsonl", rows("a.mp4", 1000) + rows("b.mp4", 1))
+    assert jobs.prepare(mixed, tmp_path / "out").dataset.problems == 3
+    assert all(name.startswith("b.mp4") for name in jobs.clips(tmp_path / "out"))
+
+
+def test_a_folder_of_pictures_needs_its_rate_to_be_cut(tmp_path):
+    (tmp_path / "a").mkdir()
+    for i in range(4):
+        Image.new("RGB", (32, 32), (10 * i,) * 3).save(tmp_path / f"a/{i}.png")
+    manifest = jobs.write_rows(tmp_path / "m.jsonl", [{"video": "a", "start": 1, "text": "a"}])
+    with pytest.raises(UserError, match="--frame_rate"):
+        jobs.prepare(manifest, tmp_path / "out")
+    for rate, expected in ((2, [20, 30]), (1, [10, 20, 30])):
+        result = jobs.prepare(manifest, tmp_path / "out", frame_rate=rate, overwrite=True)
+        assert jobs.levels(next(result.dataset.clips("train"))) == expected

@@ -1,16 +1,18 @@
-"""Every runner and file system gives the same bytes, and a killed job can be run again."""
+"""Every runner gives the same bytes, and a killed job can be run again."""
 
-import io
+import contextlib
 import json
-import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import apache_beam as beam
+import psutil
 import pytest
-from apache_beam.io import filesystem
 
+from beam_pipelines import runners
+from beam_pipelines.prepare import stages
 from beam_pipelines.runners import Runner
 from grounded_lm.errors import UserError
 from tests.beam_pipelines import jobs
@@ -28,16 +30,30 @@ def local(tmp_path_factory):
 
 def command(manifest, out, *flags, start=("-m", "grounded_lm")):
     flags = [f"--source={manifest}", f"--out={out}", "--encoder=pixels", "--json", *flags]
-    return subprocess.run(
-        [sys.executable, *start, "prepare", *flags], capture_output=True, text=True
-    )
+    line = [sys.executable, *start, "prepare", *flags]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def test_two_worker_processes(local, tmp_path):
-    done = command(local[0], tmp_path, "--workers=2")
-    assert done.returncode == 0, done.stderr
-    assert all(line.startswith(("Reading", "Writing")) for line in done.stderr.splitlines() if line)
-    summary = json.loads(done.stdout)
+def listening_addresses(process):
+    found = set()
+    with contextlib.suppress(psutil.Error):
+        for each in [process, *process.children(recursive=True)]:
+            found |= {c.laddr.ip for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
+    return found
+
+
+def test_two_worker_processes_listen_only_on_loopback(local, tmp_path):
+    running, addresses = command(local[0], tmp_path, "--workers=2"), set()
+    process = psutil.Process(running.pid)
+    while running.poll() is None:
+        addresses |= listening_addresses(process)
+        time.sleep(0.5)
+    output, errors = running.communicate()
+    assert running.returncode == 0, errors
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert all(line.startswith(("Reading", "Writing")) for line in errors.splitlines() if line)
+    summary = json.loads(output)
     assert (summary["problems"], summary["splits"]["train"]["clips"]) == (2, 10)
     assert jobs.contents(tmp_path) == local[1]
 
@@ -49,18 +65,18 @@ def test_a_dask_cluster_of_two_workers(local, tmp_path):
         address = f"--dask_client_address={cluster.scheduler_address}"
         jobs.prepare(local[0], tmp_path, "--runner=DaskRunner", address)
         with distributed.Client(cluster) as client:
-            worked = client.run(lambda: "beam_pipelines.gathering" in sys.modules)
+            worked = client.run(lambda: "beam_pipelines.prepare.gather" in sys.modules)
     assert list(worked.values()) == [True, True]
     assert jobs.contents(tmp_path) == local[1]
 
 
 KILLED_AFTER_THREE_VIDEOS = """
 import os, signal
-from beam_pipelines.feature_cache import FeatureCache
+from grounded_lm.video.feature_cache import FeatureCache
 from grounded_lm.commands import dispatch
 
-def save(entry, request, save=FeatureCache.save):
-    save(entry, request)
+def save(entry, request, key, save=FeatureCache.save):
+    save(entry, request, key)
     if len(os.listdir(os.path.dirname(entry))) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -71,6 +87,7 @@ dispatch.main()
 
 def test_a_killed_job_looks_unfinished_and_resumes(local, tmp_path):
     killed = command(local[0], tmp_path, start=("-c", KILLED_AFTER_THREE_VIDEOS))
+    killed.communicate()
     assert killed.returncode == -signal.SIGKILL
     assert not list(tmp_path.rglob("dataset.json"))
     result = jobs.prepare(local[0], tmp_path)
@@ -78,67 +95,7 @@ def test_a_killed_job_looks_unfinished_and_resumes(local, tmp_path):
     assert jobs.contents(tmp_path) == local[1]
 
 
-class Bucket(filesystem.FileSystem):
-    """Objects in a dictionary, with no folders, as in a cloud bucket."""
-
-    objects = {}  # noqa: RUF012
-
-    @classmethod
-    def scheme(cls):
-        return "bucket"
-
-    def has_dirs(self):
-        return False
-
-    def _url_dirname(self, url):
-        return url.rpartition("/")[0]
-
-    def _list(self, prefix):
-        return [self.metadata(path) for path in list(self.objects) if path.startswith(prefix)]
-
-    def metadata(self, path):
-        return filesystem.FileMetadata(path, len(self.objects[path]), 1.0)
-
-    def exists(self, path):
-        return path in self.objects
-
-    def open(self, path, **_):
-        return io.BytesIO(self.objects[path])
-
-    def create(self, path, **_):
-        class Upload(io.BytesIO):
-            def __exit__(self, *_):
-                Bucket.objects[path] = self.getvalue()
-
-        return Upload()
-
-    def rename(self, sources, targets):
-        self.objects.update(zip(targets, map(self.objects.pop, sources), strict=True))
-
-    def delete(self, paths):
-        for path in paths:
-            del self.objects[path]
-
-    join = split = mkdirs = copy = size = last_updated = checksum = None
-
-
-def test_all_input_and_output_may_be_in_a_bucket(local, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    videos = shutil.copytree(local[0].parent, tmp_path / "videos")
-    Bucket.objects = {f"bucket://in/{path.name}": path.read_bytes() for path in videos.iterdir()}
-    source = "bucket://in/manifest.jsonl"
-    assert jobs.prepare(source, "bucket://out/a").videos_encoded == 7
-    assert jobs.prepare(source, "bucket://out/a").videos_reused == 7
-    jobs.prepare("bucket://out/a", tmp_path / "copy", tokenizer_from="bucket://out/a")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "videos"]
-    assert not [path for path in Bucket.objects if "unfinished" in path]
-    assert jobs.contents(tmp_path / "copy")["vocabulary.txt"] == local[1]["vocabulary.txt"]
-    clips = jobs.clips(tmp_path / "copy")
-    assert len(clips) == 14
-    assert jobs.levels(clips["3.mp4@0.000-2.000"]) == [30, 200]
-
-
-def test_both_stages_run_from_their_serialised_form_with_the_flags_passed_on(
+def test_all_stages_run_from_their_serialised_form_with_the_flags_passed_on(
     local, tmp_path, monkeypatch
 ):
     """A managed service gets just this: the pipeline as a protocol buffer, and its options."""
@@ -152,8 +109,13 @@ def test_both_stages_run_from_their_serialised_form_with_the_flags_passed_on(
         return run(beam.Pipeline.from_runner_api(proto, pipeline.runner, pipeline.options))
 
     monkeypatch.setattr(beam.Pipeline, "run", submit)
+    monkeypatch.setattr(stages, "_TEXTS_COUNTED_HERE", 0)
     jobs.prepare(local[0], tmp_path, "--job_name=cooking", "--num_workers=40")
-    assert set(seen) == {("cooking-gather", 40), ("cooking-write", 40)}
+    assert list(dict.fromkeys(seen)) == [
+        ("cooking-gather", 40),
+        ("cooking-count", 40),
+        ("cooking-write", 40),
+    ]
     assert jobs.contents(tmp_path) == local[1]
 
 
@@ -169,3 +131,37 @@ def test_both_stages_run_from_their_serialised_form_with_the_flags_passed_on(
 def test_bad_beam_flags(flags, message):
     with pytest.raises(UserError, match=message):
         Runner(flags)
+
+
+class InterruptedJob(beam.runners.runner.PipelineResult):
+    """As on Dataflow, Ctrl-C ends only the waiting, and cancelling takes a while."""
+
+    def __init__(self, out, refuses):
+        self.out, self.refuses, self.states, self.had_files = out, refuses, ["RUNNING"], []
+
+    def wait_until_finish(self):
+        raise KeyboardInterrupt
+
+    def cancel(self):
+        if self.refuses:
+            raise OSError("no connection")
+        self.states = ["CANCELLING", "CANCELLING", "CANCELLED"]
+
+    @property
+    def state(self):
+        self.had_files.append(bool(list(self.out.glob("unfinished/*/rows"))))
+        return self.states.pop(0)
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_ctrl_c_cancels_a_cluster_s_job_before_anything_is_deleted(
+    refuses, local, tmp_path, monkeypatch
+):
+    job = InterruptedJob(tmp_path, refuses)
+    monkeypatch.setattr(runners, "_CANCEL_POLL_SECONDS", 0)
+    monkeypatch.setattr(beam.Pipeline, "run", lambda pipeline: job)
+    with pytest.raises(UserError if refuses else KeyboardInterrupt):
+        jobs.prepare(local[0], tmp_path, "--runner=BundleBasedDirectRunner")
+    assert job.states == []
+    assert all(job.had_files)
+    assert (tmp_path / "unfinished").exists() == refuses

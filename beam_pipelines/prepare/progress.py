@@ -32,25 +32,48 @@ class Reporter:
             files.write_json_lines(self._path, [done])
 
 
+class _Tally:
+    """Adds up the tasks' counts, reading only those that have changed."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._stamps: dict[str, tuple[int, float]] = {}
+        self._counts: dict[str, float] = {}
+
+    def total(self) -> float:
+        with files.listing_once():
+            for path in files.walk(self._folder):
+                if path.endswith(".count") and files.stamp(path) != self._stamps.get(path):
+                    self._stamps[path] = files.stamp(path)
+                    self._counts[path] = files.read_json(path)
+        return sum(self._counts.values())
+
+
 @contextlib.contextmanager
 def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterator[None]:
     """Shows the rate and the time remaining while the block runs, if it runs for long."""
-    files.delete(folder)
     if stream is None or not total:
         yield
         return
     pause = 1 if stream.isatty() else 20
     bar = tqdm.tqdm(
-        desc=title, total=total, file=stream, unit="", bar_format=_LAYOUT, smoothing=0.05,
-        delay=pause, mininterval=pause, miniters=0,
-    )  # fmt: skip
+        desc=title,
+        total=total,
+        file=stream,
+        unit="",
+        bar_format=_LAYOUT,
+        smoothing=0.05,
+        delay=pause,
+        mininterval=pause,
+        miniters=0,
+    )
     finished = threading.Event()
 
     def watch() -> None:
+        tally = _Tally(folder)
         while not finished.wait(_interval(folder)):
-            with contextlib.suppress(UserError, OSError):
-                paths = [path for path in files.walk(folder) if path.endswith(".count")]
-                done = sum(count for path in paths for count in files.read_json_lines(path))
+            with contextlib.suppress(UserError):  # The bar can miss a beat.
+                done = tally.total()
                 if done > bar.n:
                     bar.update(min(done, total) - bar.n)
 
@@ -61,5 +84,5 @@ def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterato
         bar.n = total
     finally:
         finished.set()
-        watcher.join()
+        watcher.join(timeout=1)  # It may be waiting for a bucket.
         bar.close()

@@ -1,0 +1,1 @@
+"""The stages of `prepare`: plan, gather, count, write and publish. `stages.py` runs them."""
