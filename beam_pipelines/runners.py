@@ -81,16 +81,15 @@ class Runner:
         self.is_idle = True  # No job of ours may be running on a cluster.
         if workers > 1 and not self.is_local:
             raise UserError(f"--workers is for the local engine. {name} has flags of its own.")
-        if workers > 1:
-            self._flags.append(f"--direct_num_workers={workers}")
-            self._flags.append("--direct_running_mode=multi_processing")
+        self._workers = workers
         class_name = _LOCAL if self.is_local else name
         try:
             self._runner = type(beam.runners.create_runner(_DASK if kind == "dask" else class_name))
         except (ValueError, ImportError, AttributeError) as error:
             raise UserError(f"--runner={name} cannot be used: {error}") from error
         self._options = _parse(self._flags, strict=True)  # Now with the runner's own options.
-        self.is_parallel = not self.is_local or self._options["direct_num_workers"] != 1
+        has_workers = workers > 1 or self._options["direct_num_workers"] != 1
+        self.is_parallel = has_workers or not self.is_local
         if kind == "dask":
             self._configure_dask()
 
@@ -104,8 +103,11 @@ class Runner:
         if not self._options["npartitions"] and not self._options["partition_size"]:
             self._flags.append("--dask_partition_size=1")
 
-    def pipeline(self, stage: str) -> beam.Pipeline:
+    def pipeline(self, stage: str, is_small: bool = False) -> beam.Pipeline:
         flags = list(self._flags)
+        if self._workers > 1 and not is_small:
+            flags.append(f"--direct_num_workers={self._workers}")
+            flags.append("--direct_running_mode=multi_processing")
         if self._options["job_name"]:
             flags.append(f"--job_name={self._options['job_name']}-{stage}")
         try:
@@ -127,9 +129,12 @@ class Runner:
             if hasattr(result, "client"):  # Dask's, which Beam leaves open.
                 result.client.close()
 
-    def run(self, stage: str, transform: beam.PTransform) -> None:
-        """Runs to the end. A worker's `UserError` comes back as one, from whatever process."""
-        pipeline = self.pipeline(stage)
+    def run(self, stage: str, transform: beam.PTransform, is_small: bool = False) -> None:
+        """Runs to the end. A worker's `UserError` comes back as one, from whatever process.
+
+        A stage that `is_small` takes less time than local worker processes take to start.
+        """
+        pipeline = self.pipeline(stage, is_small)
         _ = pipeline | stage >> transform
         try:
             if self.is_local:

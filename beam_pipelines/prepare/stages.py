@@ -37,7 +37,7 @@ from grounded_lm.video.feature_cache import FeatureCache
 from grounded_lm.video.spec import FeatureSpec
 
 _PARALLEL_PARTS = 32
-_TEXTS_COUNTED_HERE = 200_000
+_SMALL_JOB_TEXTS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +62,10 @@ def _load_tokenizer(owner: str) -> WordPieces:
     if not files.is_file(f"{owner}/{INFO_FILE}"):
         return WordPieces.load(owner)
     return Dataset.open(owner).tokenizer
+
+
+def _is_small(corpora: Mapping[str, Corpus]) -> bool:
+    return sum(corpus.counts["texts"] for corpus in corpora.values()) <= _SMALL_JOB_TEXTS
 
 
 class Job:
@@ -145,7 +149,7 @@ class Job:
     def _learn(self, corpora: Mapping[str, Corpus]) -> WordPieces:
         settings, folder = self._settings, f"{self._folder}/words"
         all_parts = [part for corpus in corpora.values() for part in corpus.parts]
-        if sum(corpus.counts["texts"] for corpus in corpora.values()) <= _TEXTS_COUNTED_HERE:
+        if _is_small(corpora):
             count.count_here(all_parts, folder)
         else:
             self._runner.run("count", count.CountWords(all_parts, folder))
@@ -181,7 +185,8 @@ class Job:
             self._spill_folder() as spill_folder,
             progress.shown(writer.progress_folder, "Writing", total, self._log),
         ):
-            self._runner.run("write", write.WriteShards(all_parts, writer, spill_folder))
+            transform = write.WriteShards(all_parts, writer, spill_folder)
+            self._runner.run("write", transform, _is_small(corpora))
         return writer
 
     def _clean_up(self) -> None:

@@ -103,6 +103,8 @@ def test_the_launcher_s_calls_do_not_grow_with_the_videos(layout):
         video = Bucket.local(row["video"] if "://" in layout else f"b/many/{row['video']}")
         video.parent.mkdir(parents=True, exist_ok=True)
         video.touch()
+    Bucket.local("b/many").mkdir(exist_ok=True)
+    Bucket.local("b/many/notes").touch()
     jobs.write_rows(Bucket.local("b/m.jsonl"), rows)
     with plan.read(Settings("bucket://b/m.jsonl", videos="bucket://b/many"), print) as found:
         assert sum(bool(row.media) for row in found[plan.MAIN]) == 200

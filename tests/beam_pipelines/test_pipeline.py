@@ -164,7 +164,7 @@ def test_shards_are_bounded_and_do_not_depend_on_the_rows_order(tmp_path, monkey
     monkeypatch.setattr(write, "SHARD_BYTES", 10_000)
     rows = [{"id": i, "text": f"line {i}", "split": "train"} for i in range(300)]
     jobs.prepare(jobs.write_rows(tmp_path / "a.jsonl", rows), tmp_path / "a")
-    monkeypatch.setattr(stages, "_TEXTS_COUNTED_HERE", 0)
+    monkeypatch.setattr(stages, "_SMALL_JOB_TEXTS", 0)
     jobs.prepare(jobs.write_rows(tmp_path / "b.jsonl", rows[::-1]), tmp_path / "b")
     assert jobs.contents(tmp_path / "a") == jobs.contents(tmp_path / "b")
     sizes = [path.stat().st_size for path in (tmp_path / "a").glob("*.tfrecord")]

@@ -109,7 +109,7 @@ def test_all_stages_run_from_their_serialised_form_with_the_flags_passed_on(
         return run(beam.Pipeline.from_runner_api(proto, pipeline.runner, pipeline.options))
 
     monkeypatch.setattr(beam.Pipeline, "run", submit)
-    monkeypatch.setattr(stages, "_TEXTS_COUNTED_HERE", 0)
+    monkeypatch.setattr(stages, "_SMALL_JOB_TEXTS", 0)
     jobs.prepare(local[0], tmp_path, "--job_name=cooking", "--num_workers=40")
     assert list(dict.fromkeys(seen)) == [
         ("cooking-gather", 40),
