@@ -3,21 +3,19 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-import tensorflow as tf
 
 from beam_pipelines.runners import Runner
 from export import layout
 from export.session import SessionBackend
-from grounded_lm.data import records
-from grounded_lm.data.dataset import Dataset, naming_bad_shards
+from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
+from grounded_lm.serving import packing
 from grounded_lm.serving.predictor import Predictor
 from grounded_lm.storage import files
 
@@ -50,9 +48,7 @@ class _ScoreShard(beam.DoFn):
 
     def _rows(self, shard: str, totals: _Totals) -> Iterator[dict[str, Any]]:
         job = self._job
-        stored = tf.compat.v1.io.tf_record_iterator(shard)
-        clips = (records.deserialize(record, job.dataset.width) for record in stored)
-        while batch := list(itertools.islice(clips, _CLIPS_AT_ONCE)):
+        for batch in packing.batches(job.dataset.read_shard(shard), _CLIPS_AT_ONCE):
             scored = self._model.score_clips(batch, job.tokens)
             for clip, scores in zip(batch, scored, strict=True):
                 for index, score in enumerate(scores):
@@ -65,8 +61,7 @@ class _ScoreShard(beam.DoFn):
     def process(self, shard: str) -> Iterator[_Totals]:
         job, totals = self._job, _Totals()
         name = os.path.basename(shard).removesuffix(".tfrecord")
-        with naming_bad_shards([job.dataset], [job.split]):
-            files.write_json_lines(f"{job.out}/{name}.jsonl", self._rows(shard, totals))
+        files.write_json_lines(f"{job.out}/{name}.jsonl", self._rows(shard, totals))
         yield totals
 
 
@@ -78,7 +73,8 @@ def _add(parts: Iterable[_Totals]) -> _Totals:
 
 
 def _write_summary(totals: _Totals, job: Job) -> None:
-    if totals["texts"] != (listed := job.dataset.splits[job.split].texts):
+    listed = job.dataset.splits[job.split].texts
+    if totals["texts"] != listed:
         raise UserError(
             f"the {job.split} shards in {job.dataset.path} hold {totals['texts']:,} of their "
             f"{listed:,} texts. Restore them, or prepare the dataset again."
@@ -104,16 +100,17 @@ class ScoreDataset(beam.PTransform):
         )
 
 
-def _claim(job: Job) -> None:
+@contextlib.contextmanager
+def _claimed(job: Job) -> Iterator[None]:
     """Takes a new folder, or one that an interrupted run of the same job left."""
     identity = {"model": job.model, "dataset": job.dataset.hash, "split": job.split}
     marker = f"{job.out}/{JOB_FILE}"
-    files.require_own_folder(job.out, JOB_FILE)
-    if files.exists(f"{job.out}/{SUMMARY_FILE}") or (
-        files.exists(marker) and files.read_versioned(marker) != identity
-    ):
-        raise UserError(f"{job.out} already holds scores. Give a new or empty folder.")
-    files.write_versioned(marker, identity)
+    with files.claimed(job.out, JOB_FILE):
+        finished = files.exists(f"{job.out}/{SUMMARY_FILE}")
+        if finished or (files.exists(marker) and files.read_versioned(marker) != identity):
+            raise UserError(f"{job.out} already holds scores. Give a new or empty folder.")
+        files.write_versioned(marker, identity)
+        yield
 
 
 def score_dataset(
@@ -134,6 +131,6 @@ def score_dataset(
         features = session.describe().features
     if features and dataset.features:
         features.require_same(model, dataset.features, data)
-    _claim(job)
-    runner.run("score", ScoreDataset(job))
+    with _claimed(job):
+        runner.run("score", ScoreDataset(job))
     return files.read_versioned(f"{job.out}/{SUMMARY_FILE}")

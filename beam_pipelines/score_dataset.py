@@ -8,13 +8,12 @@ import contextlib
 from absl import flags
 
 from grounded_lm import cli
-from grounded_lm.errors import UserError
 
 MODEL = flags.DEFINE_string("model", None, "An export, or one version of it.")
 DATA = flags.DEFINE_string("data", None, "A dataset from grounded-lm prepare.")
 SPLIT = flags.DEFINE_string("split", "test", "train, validation or test.")
 OUT = flags.DEFINE_string("out", None, "A new folder for the scores.")
-PIECES = flags.DEFINE_bool("pieces", False, "Also write each word piece and its score.")
+PIECES = flags.DEFINE_bool("pieces", False, "Also write each piece and its score.")
 WORKERS = flags.DEFINE_integer("workers", 1, "Processes on the local engine.", lower_bound=1)
 
 
@@ -24,18 +23,12 @@ def main(beam_flags: list[str]) -> None:
         cli.no_arguments(beam_flags)
     cli.load_tensorflow()
     model, data, out = (str(holder.value) for holder in (MODEL, DATA, OUT))
-    mistake = None
     with contextlib.nullcontext() if flags.FLAGS["verbosity"].present else cli.hushed():
         from beam_pipelines import bulk_scoring
 
-        try:
-            summary = bulk_scoring.score_dataset(
-                model, data, SPLIT.value, out, PIECES.value, WORKERS.value, beam_flags
-            )
-        except UserError as error:  # Leaving the block this way would let Beam's logs out.
-            mistake = error
-    if mistake:
-        raise mistake
+        summary = bulk_scoring.score_dataset(
+            model, data, SPLIT.value, out, PIECES.value, WORKERS.value, beam_flags
+        )
     cli.show(
         summary,
         f"Wrote the scores of {summary['texts']:,} texts to {out}. "

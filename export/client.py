@@ -39,6 +39,10 @@ def _array(nested: Any) -> np.ndarray:
     return numbers.astype(np.int32 if numbers.dtype.kind == "i" else np.float32)
 
 
+def read_outputs(outputs: dict[str, Any]) -> backends.Arrays:
+    return {name: _array(value) for name, value in outputs.items()}
+
+
 class RestBackend:
     """Calls `http://HOST:PORT[/v1/models/NAME[/versions/N]]`."""
 
@@ -90,7 +94,7 @@ class RestBackend:
         # Every signature has several outputs, so the server always names them.
         if not isinstance(reply.get("outputs"), dict):
             raise UserError(f"{self.name} does not answer as a served grounded-lm export does.")
-        return {name: _array(value) for name, value in reply["outputs"].items()}
+        return read_outputs(reply["outputs"])
 
     def describe(self) -> backends.Description:
         return backends.ask_description(self)

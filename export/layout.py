@@ -16,16 +16,14 @@ def is_export(path: str) -> bool:
 
 
 def versions(folder: str) -> list[int]:
-    import tensorflow as tf
-
-    names = tf.io.gfile.listdir(folder) if files.exists(folder) else []
-    return sorted(int(n.rstrip("/")) for n in names if n.rstrip("/").isdecimal())
+    return sorted(int(name) for name in files.names_in(folder) if name.isdecimal())
 
 
 def resolve(path: str) -> str:
     """Maps an export to its latest version, as the server does, and a version to itself."""
     if files.exists(os.path.join(path, GRAPH_FILE)):
         return path
-    if not is_export(path) or not (found := versions(path)):
+    found = versions(path) if is_export(path) else []
+    if not found:
         raise UserError(f"{path} holds no exported model. Make one with grounded-lm export.")
     return os.path.join(path, str(found[-1]))

@@ -7,7 +7,7 @@ from absl import flags
 
 from grounded_lm import cli
 
-MODEL = flags.DEFINE_string("model", None, "The run to export.")
+MODEL = flags.DEFINE_string("model", None, "A run, or smolvlm2-256m.")
 OUT = flags.DEFINE_string("out", None, "A new folder, or an export to add a version to.")
 NAME = flags.DEFINE_string("name", None, "The model's name on the server. Default: grounded_lm.")
 VERSION = flags.DEFINE_integer(
@@ -18,6 +18,7 @@ WITH_ENCODER = flags.DEFINE_bool(
 )
 BEAM_WIDTH = flags.DEFINE_integer("beam_width", None, "For `caption`. Default: the run's.")
 LENGTH_PENALTY = flags.DEFINE_float("length_penalty", None, "For `caption`. Default: the run's.")
+PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
 
 
 def main(arguments: list[str]) -> None:
@@ -25,19 +26,25 @@ def main(arguments: list[str]) -> None:
     cli.required(MODEL, OUT)
     cli.load_tensorflow()
     from export import writer
-    from grounded_lm.runs import Run
-    from grounded_lm.serving import backends
 
-    run = Run.open(str(MODEL.value))
-    search = backends.search_of(run, BEAM_WIDTH.value, LENGTH_PENALTY.value)
-    done = writer.export(run, str(OUT.value), NAME.value, VERSION.value, search, WITH_ENCODER.value)
-    cli.show(
-        vars(done),
-        f"Wrote {done.path} with {', '.join(done.signatures)}.\n"
-        f"Reloaded, it differs from the run by at most {done.largest_difference:.1e}.\n"
+    done = writer.export(
+        str(MODEL.value),
+        str(OUT.value),
+        name=NAME.value,
+        model_version=VERSION.value,
+        with_encoder=WITH_ENCODER.value,
+        beam_width=BEAM_WIDTH.value,
+        length_penalty=LENGTH_PENALTY.value,
+        prompt=PROMPT.value,
+    )
+    lines = [
+        f"Wrote {done.path} with {', '.join(done.signatures)}.",
+        f"Reloaded, it differs from the run by at most {done.largest_difference:.1e}.",
+        *done.notes,
         f"To serve it at http://127.0.0.1:8501/v1/models/{done.name}, run `docker compose up` in "
         f"{OUT.value}.",
-    )
+    ]
+    cli.show(vars(done), "\n".join(lines))
 
 
 if __name__ == "__main__":

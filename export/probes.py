@@ -1,13 +1,17 @@
-"""Small requests for every signature. They check a new export and warm its server up."""
+"""Small requests for every signature. They check an export and warm its server up."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from grounded_lm.errors import UserError
 from grounded_lm.serving import backends
 from grounded_lm.text.tokenizer import Tokenizer
+
+TOLERANCE = 1e-4
+_RELATIVE_TOLERANCE = 1e-5  # A long sentence's total has only so many digits in float32.
 
 
 def _jpeg(random: np.random.Generator) -> bytes:
@@ -63,3 +67,34 @@ def requests(
         "encode": {"images": np.array([_jpeg(random) for _ in range(3)], object)},
     }
     return {name: known[name] for name in signatures}
+
+
+def _difference(found: np.ndarray, expected: np.ndarray) -> float | None:
+    """How far apart two outputs are, or None if that is too far."""
+    if found.shape != expected.shape:
+        return None
+    if expected.dtype.kind != "f":
+        return 0.0 if np.array_equal(found, expected) else None
+    if not np.allclose(found, expected, rtol=_RELATIVE_TOLERANCE, atol=TOLERANCE):
+        return None
+    finite = np.isfinite(expected)
+    return float(np.abs(found[finite] - expected[finite]).max(initial=0))
+
+
+class Disagreement(UserError):
+    pass
+
+
+def compare(
+    served: backends.Backend, live: backends.Backend, probes: Mapping[str, backends.Arrays]
+) -> float:
+    """Returns the largest difference between two back ends, or raises `Disagreement`."""
+    largest = 0.0
+    for signature, inputs in probes.items():
+        found = served.call(signature, **inputs)
+        for name, expected in live.call(signature, **inputs).items():
+            difference = _difference(found[name], expected) if name in found else None
+            if difference is None:
+                raise Disagreement(f"its {signature} gives another {name} than {live.name}")
+            largest = max(largest, difference)
+    return largest

@@ -1,20 +1,22 @@
-"""The files around the SavedModel: the server's configuration and the model card."""
+"""The server's configuration, beside the versions of an export."""
 
-import importlib.resources
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-import jinja2
 
 from export import client, layout
 from grounded_lm.errors import UserError
-from grounded_lm.serving import backends, packing
+from grounded_lm.serving import packing
 from grounded_lm.storage import files
 
-SERVING_VERSION = "2.20.0"
+IMAGE = "tensorflow/serving:2.20.0"
+IMAGE_WITH_ICU_DATA = "tensorflow/serving:2.19.1"
+COMPOSE_FILE = "compose.yaml"
+MODELS_FILE = "models.config"
+
+# The server's own limit of 30 s would cut off a client that is still willing to wait.
+_TIMEOUT_LINE = "      - --rest_api_timeout_in_ms=3600000\n"
+# Otherwise the server unloads a version as soon as a later one appears.
+_POLICY_LINE = "    model_version_policy { all {} }\n"
 
 _BATCHING = f"""\
 max_batch_size {{ value: {packing.MAX_ROWS} }}
@@ -22,23 +24,31 @@ batch_timeout_micros {{ value: 2000 }}
 max_enqueued_batches {{ value: 100 }}
 pad_variable_length_inputs: true
 """
-_MODELS = """\
+
+
+def _models(name: str) -> str:
+    return f"""\
 model_config_list {{
   config {{
     name: "{name}"
     base_path: "/models/{name}"
     model_platform: "tensorflow"
+{_POLICY_LINE}\
   }}
 }}
 """
-_COMPOSE = """\
+
+
+def _compose(name: str, image: str) -> str:
+    return f"""\
 services:
   serving:
-    image: tensorflow/serving:{version}
+    image: {image}
     command:
       - --model_config_file=/models/{name}/models.config
       - --enable_batching
       - --batching_parameters_file=/models/{name}/batching.config
+{_TIMEOUT_LINE}\
     volumes:
       - .:/models/{name}:ro
     # The server has no authentication, so its ports are published on loopback only.
@@ -51,49 +61,50 @@ services:
 def model_name(folder: str, wanted: str | None) -> str:
     """A folder keeps the name of its first export, because its configuration files hold it."""
     marker = os.path.join(folder, layout.MARKER_FILE)
-    if not files.exists(marker):
-        name = wanted or client.DEFAULT_NAME
-    elif (name := files.read_versioned(marker)["name"]) != (wanted or name):
+    name = wanted or client.DEFAULT_NAME
+    if files.exists(marker):
+        name = files.read_versioned(marker)["name"]
+    if wanted and wanted != name:
         raise UserError(f"{folder} is served as {name}. Leave out --name, or use another folder.")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise UserError(f"{name!r} cannot name a model. Use letters, digits, '_', '.' and '-'.")
     return name
 
 
-def write_missing(folder: str, name: str) -> None:
-    """Leaves existing files alone, because people edit them."""
-    contents = {
-        layout.MARKER_FILE: files.versioned_json({"name": name}) + "\n",
-        "batching.config": _BATCHING,
-        "models.config": _MODELS.format(name=name),
-        "compose.yaml": _COMPOSE.format(name=name, version=SERVING_VERSION),
-    }
-    for file, content in contents.items():
-        if not files.exists(path := os.path.join(folder, file)):
-            files.write_bytes(path, content.encode())
+def write_marker(folder: str, name: str) -> None:
+    marker = os.path.join(folder, layout.MARKER_FILE)
+    if not files.exists(marker):
+        files.write_versioned(marker, {"name": name})
 
 
-def _facts(content: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """One line for each value. JSON's quoting keeps a user's text on its line."""
-    for key, value in content.items():
-        if isinstance(value, Mapping):
-            yield from _facts(value, f"{prefix}{json.dumps(key)[1:-1]}.")
-        else:
-            shown = round(value, 4) if isinstance(value, float) else value
-            yield f"{prefix}{json.dumps(key)[1:-1]}: {json.dumps(shown, ensure_ascii=False)}"
+def _write_unless_edited(path: str, content: str, unedited: list[str]) -> str:
+    """Returns what the file holds afterwards. People edit these files, and their edits stay."""
+    if files.exists(path):
+        stored = files.read_bytes(path).decode(errors="replace")
+        if stored == content or stored not in unedited:
+            return stored
+    files.write_bytes(path, content.encode())
+    return content
 
 
-def model_card(run: Any, name: str, version: int, description: backends.Description) -> str:
-    template = importlib.resources.files("export").joinpath("model_card.md.jinja").read_text()
-    return jinja2.Template(
-        template, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    ).render(
-        name=name,
-        version=version,
-        description=description,
-        tokenizer=run.tokenizer,
-        features=[*_facts(vars(run.features))] if run.features else [],
-        provenance=[*_facts(run.provenance)],
-        metrics=[*_facts(run.metrics)],
-        serving_version=SERVING_VERSION,
-    )
+def write(folder: str, name: str, image: str) -> list[str]:
+    """Brings the files up to date. Returns what their owner has to change in edited ones."""
+    _write_unless_edited(os.path.join(folder, "batching.config"), _BATCHING, [])
+
+    # Format version 1 wrote the same files without the policy and the timeout.
+    models_path, wanted = os.path.join(folder, MODELS_FILE), _models(name)
+    models = _write_unless_edited(models_path, wanted, [wanted.replace(_POLICY_LINE, "")])
+    compose_path = os.path.join(folder, COMPOSE_FILE)
+    ours = [_compose(name, IMAGE), _compose(name, IMAGE_WITH_ICU_DATA)]
+    ours.append(ours[0].replace(_TIMEOUT_LINE, ""))
+    compose = _write_unless_edited(compose_path, _compose(name, image), ours)
+
+    advice = []
+    if "model_version_policy" not in models:
+        advice.append(f"To keep every version served, add {_POLICY_LINE.strip()} to {models_path}.")
+    if "rest_api_timeout_in_ms" not in compose:
+        flag = _TIMEOUT_LINE.split()[-1]
+        advice.append(f"To allow answers after 30 s, add {flag} to {compose_path}.")
+    if image == IMAGE_WITH_ICU_DATA and image not in compose:
+        advice.append(f"Change the image in {compose_path} to {image}.")
+    return advice

@@ -25,10 +25,6 @@ class Sentences(NamedTuple):
     def mask(self) -> tf.Tensor:
         return tf.sequence_mask(self.lengths, tf.shape(self.targets)[1])
 
-    @property
-    def shown(self) -> tf.Tensor:
-        return self.frame_index
-
 
 def spread_evenly(pieces: tf.RaggedTensor, num_frames: tf.Tensor) -> tf.RaggedTensor:
     """The frame of each piece [B, (pieces)], for texts without word times."""

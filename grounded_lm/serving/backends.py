@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from grounded_lm import config
-from grounded_lm.errors import UserError
 from grounded_lm.storage import files
 from grounded_lm.video.spec import FeatureSpec
 
@@ -33,9 +32,7 @@ class Description:
 
     @classmethod
     def from_json(cls, text: str | bytes, owner: str) -> "Description":
-        content = json.loads(text)
-        if content["format_version"] > files.FORMAT_VERSION:
-            raise UserError(f"{owner} was exported by a later release. Upgrade grounded-lm.")
+        content, _ = files.split_version(json.loads(text), owner)
         features = FeatureSpec(**content["features"]) if content["features"] else None
         signatures = content["signatures"]
         # In version 1, a model with video either was aligned or could write captions.
@@ -94,14 +91,13 @@ class RunBackend:
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     def describe(self) -> Description:
-        model = self.run.model
-        reads_all = model.config.aligned or model.config.members
+        model = self.run.inference_model
         return Description(
             preset=self.run.config.preset,
             features=self.run.features,
             tokenizer_hash=self.run.tokenizer.hash,
             signatures=list(self.functions),
             aligned=model.config.aligned,
-            max_frames=0 if reads_all else model.config.max_frames,
+            max_frames=model.config.max_frames,
             num_parameters=sum(math.prod(weight.shape) for weight in model.weights),
         )

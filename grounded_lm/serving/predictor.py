@@ -121,7 +121,12 @@ class Predictor:
         times: Any = word_times
         if isinstance(texts, str):
             texts, times = [texts], [times]
-        return self.score_nbest([texts], [video], tokens=True, word_times=[times])[0]
+        segment = self.segment(video)
+        job = self._job(texts, segment, times)
+        if times is not None and self.description.aligned:
+            for text, own in zip(texts, times, strict=True):
+                timing.require_inside(text, own, segment.moments)
+        return self._score([job], tokens=True)[0]
 
     def score_nbest(
         self,

@@ -3,9 +3,7 @@
 import enum
 
 from grounded_lm import limits
-
-# The log-probability of a bad row or an unused slot. It is finite, because JSON has no infinity.
-NO_SCORE = -1e9
+from grounded_lm.decoding.scores import NO_SCORE as NO_SCORE
 
 
 class Status(enum.IntEnum):

@@ -34,3 +34,17 @@ def test_sentences_from_a_file_keep_their_order_and_a_bad_one_is_located(url, tm
     (tmp_path / "s.txt").write_text("fine\n\n" + "z " * 3000)
     assert "s.txt, line 3" in command.error("score", model=url, sentences=tmp_path / "s.txt")
     assert "gone.mp4 does not exist" in command.error("score", "a", model=url, video="gone.mp4")
+
+
+def test_word_times_count_from_the_start_of_the_video(url, tmp_path):
+    np.save(tmp_path / "clip.npy", FRAMES)
+    flags = {"model": url, "video": tmp_path / "clip.npy", "start": 2}
+    [found] = command.results("score", "a cat plays", word_times="4,4.5,2", **flags)
+    [timed] = api.load(url).score("a cat plays", FRAMES[2:], [2, 2, 0])
+    assert found == vars(timed) != vars(api.load(url).score("a cat plays", FRAMES[2:])[0])
+    assert "sentence 1: 'a cat' " in command.error("score", "a cat", word_times="3", **flags)
+
+
+def test_escape_sequences_do_not_reach_the_terminal(url):
+    done = command.run("score", "a \x1b[2J cat\x07", model=url, pieces=False)
+    assert done.stdout.endswith("a \\x1b[2J cat\\x07\n")

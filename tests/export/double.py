@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.server
 import json
+import os
 import threading
 
 import numpy as np
@@ -77,11 +78,12 @@ def listen(respond):
 
 def serve(folder, name="grounded_lm"):
     session = SessionBackend(folder)
+    version = os.path.basename(session.name)
     with open(f"{folder}/batching.config") as config:
         max_batch_size = int(config.read().split("max_batch_size { value: ")[1].split()[0])
 
     def respond(path, body):
-        if path != f"/v1/models/{name}:predict":
+        if path.replace(f"/versions/{version}", "") != f"/v1/models/{name}:predict":
             return 404, json.dumps({"error": f"Servable not found for request: {path}"}).encode()
         try:
             code, reply = 200, _predict(session, json.loads(body), max_batch_size)

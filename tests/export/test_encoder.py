@@ -33,3 +33,9 @@ def test_a_client_gets_features_for_jpegs_from_the_export(runs, tmp_path):
         np.testing.assert_allclose(api.load(url).encode(jpegs), encoder.encode(images), atol=0.02)
         with pytest.raises(UserError, match="image 2 is not a whole JPEG"):
             api.load(url).encode([jpegs[0], b"\xff\xd8 nonsense"])
+    # The count of codes of one length, in the first Huffman table.
+    table = jpegs[0].index(b"\xff\xc4") + 5
+    damaged = jpegs[0][:table] + b"\xff" + jpegs[0][table + 1 :]
+    images = np.array([damaged, jpegs[1]], object)
+    reply = api.load(tmp_path / "export").backend.call("encode", images=images)
+    assert reply["status"].tolist() == [1, 0]

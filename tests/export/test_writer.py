@@ -1,56 +1,37 @@
 import concurrent.futures
-import json
+import dataclasses
 import os
 import pathlib
-import subprocess
+import shutil
 import sys
+import tarfile
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from google.protobuf import empty_pb2, unknown_fields
-from tensorflow.core.framework import tensor_pb2
+from tensorflow_serving.apis import prediction_log_pb2
 
 from export import layout, ops, writer
 from export.session import SessionBackend
 from grounded_lm import api
 from grounded_lm.errors import UserError
-from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
 from tests import tiny
-from tests.export import double, exports
+from tests.export import double, exports, older_tensorflow
 
 FRAMES = np.random.default_rng(3).normal(size=[2, 5, tiny.WIDTH]).astype(np.float32)
-# Another environment's Python can stand in, to try the TensorFlow that a server is built from.
-PYTHON = os.environ.get("SERVING_PYTHON", sys.executable)
 
 
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    for name, array in expected.items():
-        if array.dtype == object:
-            assert backends.strings(found[name]).tolist() == array.tolist()
-        else:
-            np.testing.assert_allclose(found[name], array, atol=1e-4, rtol=0)
+@pytest.fixture
+def only_score(monkeypatch):
+    """Exports then hold one signature, which makes them several times quicker."""
+    every = writer.Run.signatures
+    monkeypatch.setattr(writer.Run, "signatures", lambda *given: {"score": every(*given)["score"]})
 
 
-@pytest.mark.parametrize("name", ["lm_middle", "mixture"])
-def test_a_new_process_without_this_package_agrees_with_the_run(runs, name):
-    video = {"frames": FRAMES.tolist(), "num_frames": [5, 2]}
-    texts = ["The CAT is playing!", "a zebra runs"]
-    requests = {
-        "serving_default": {"text": texts, **video},
-        "score_text": {"text": texts},
-        "score_nbest": {"hypotheses": [texts, texts], "num_hypotheses": [2, 1], **video},
-    } | ({"caption": video} if name == "mixture" else {})
-    script = pathlib.Path(__file__).with_name("standalone.py")
-    command = [PYTHON, "-I", script, layout.resolve(exports.of(runs(name)))]
-    done = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    replies, live = json.loads(done.stdout), backends.RunBackend(runs(name))
-    for signature, inputs in requests.items():
-        expected = live.call(signature.replace("serving_default", "score"), **inputs)
-        assert_same(replies[signature], expected)
+def test_a_new_process_without_this_package_agrees_with_the_run(runs):
+    run = runs("mixture")
+    assert older_tensorflow.difference(run, exports.of(run), sys.executable) < 1e-4
 
 
 def request(signature, texts, frames, count=None):
@@ -106,46 +87,74 @@ def test_threads_share_one_session(runs):
     assert found == [model.score(*job) for job in jobs[:10]] * 20
 
 
-def fields(message):
-    parsed = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-    return [(field.field_number, field.data) for field in parsed]
-
-
 def test_warm_up_requests_parse_and_run_for_every_signature(runs):
     session, seen = SessionBackend(exports.of(runs("mixture"))), set()
     for record in tf.data.TFRecordDataset(os.path.join(session.name, layout.WARMUP_FILE)):
-        predict_log = dict(fields(record.numpy()))[6]
-        parts = fields(dict(fields(predict_log))[1])
-        spec = dict(fields(dict(parts)[1]))
-        entries = [dict(fields(data)) for number, data in parts if number == 2]
-        inputs = {
-            e[1].decode(): tf.make_ndarray(tensor_pb2.TensorProto.FromString(e[2])) for e in entries
-        }
-        assert spec[1] == b"grounded_lm"
-        assert not session.call(spec[3].decode(), **inputs)["status"].any()
-        seen.add(spec[3].decode())
+        sent = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+        inputs = {name: tf.make_ndarray(tensor) for name, tensor in sent.inputs.items()}
+        assert sent.model_spec.name == "grounded_lm"
+        assert not session.call(sent.model_spec.signature_name, **inputs)["status"].any()
+        seen.add(sent.model_spec.signature_name)
     assert seen == session.signatures.keys() - {"serving_default", "__saved_model_init_op"}
 
 
-def test_a_second_export_adds_a_version_and_keeps_edits(runs, tmp_path):
+def test_a_second_export_adds_a_version_and_keeps_edits(runs, tmp_path, only_score):
     run, out = runs("lm_text"), str(tmp_path)
-    assert writer.export(run, out, name="speech", version=9).version == 9
+    assert writer.export(run, out, name="speech", model_version=9).version == 9
     assert "127.0.0.1:8501:8501" in (tmp_path / "compose.yaml").read_text()
     (tmp_path / "batching.config").write_text("mine")
     assert writer.export(run, out).path == layout.resolve(out) == f"{out}/10"
     assert (tmp_path / "batching.config").read_text() == "mine"
     assert "/v1/models/speech:predict" in (tmp_path / "10/README.md").read_text()
     for arguments, message in [
-        ({"version": 9}, "already exists"),
+        ({"model_version": 9}, "already exists"),
         ({"name": "other"}, "served as speech"),
         ({"with_encoder": True}, "has no encoder"),
     ]:
         with pytest.raises(UserError, match=message):
             writer.export(run, out, **arguments)
-    assert api.load(out).score("a cat", FRAMES[0]) == api.load(out).score("a cat")
     (tmp_path / "10" / layout.GRAPH_FILE).write_bytes(b"damaged")
     with pytest.raises(UserError, match="cannot be loaded"):
         api.load(out)
+
+
+def test_a_stored_tokenizer_gets_an_image_that_can_fold_case(runs, tmp_path, only_score):
+    with tarfile.open(pathlib.Path(__file__).parents[1] / "stored/v1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    out = tmp_path / "out"
+    shutil.copytree(exports.of(runs("lm_middle")), out)
+    assert not ops.needs_icu_data(ops.read_graph(str(out / "1")))
+    assert "tensorflow/serving:2.20.0" in (out / "compose.yaml").read_text()
+
+    done = writer.export(tmp_path / "v1/lm_linear", out)
+    assert done.image == "tensorflow/serving:2.19.1"
+    for text in (
+        (out / "compose.yaml").read_text(),
+        (out / "2/README.md").read_text(),
+        *done.notes,
+    ):
+        assert done.image in text
+    # The folder of a version 1 export gets today's settings, and keeps serving its first version.
+    assert writer.export(runs("lm_text"), tmp_path / "v1/export").image == done.image
+    for name in ("compose.yaml", "models.config"):
+        assert (tmp_path / "v1/export" / name).read_text() == (out / name).read_text()
+
+
+def test_the_card_and_the_result_say_when_training_data_is_inside(runs, tmp_path, only_score):
+    provenance = {
+        "datasets": [{"path": "/home/someone/data/cooking", "hash": "ab12"}],
+        "parents": {"lm": "gs://private-bucket/runs/text/", "vectors": "../someone/glove.txt"},
+    }
+    features = dataclasses.replace(tiny.FEATURES, encoder="/home/someone/encoders/vit")
+    run = dataclasses.replace(runs("lm_best"), provenance=provenance, features=features)
+    done = writer.export(run, tmp_path)
+    card = (tmp_path / "1/README.md").read_text()
+    assert done.holds_training_data and "words and features of its training clips" in done.notes[0]
+    assert done.notes[0] in card
+    assert "someone" not in card and "private" not in card
+    assert 'datasets.1.path: "cooking"' in card and 'encoder: "vit"' in card
+    plain = pathlib.Path(exports.of(runs("lm_middle")), "1/README.md").read_text()
+    assert "training clips" not in plain
 
 
 def test_other_work_and_unsafe_names_are_refused(runs, tmp_path):

@@ -59,6 +59,7 @@ def test_times_change_nothing_without_video(model):
     [
         ([[1, 2]], "4 words but 2 word times"),
         ([[1, 2, 3, float("nan")]], "a list of seconds"),
+        ([[200, 900, 1500, 2400]], "Give seconds from the start of the video"),
         ([["one", 2, 3, 4]], "not numbers"),
         ([1, 2, 3, 4], "1 texts need as many lists"),
     ],

@@ -1,0 +1,91 @@
+"""Exports a tiny model of each family, and replays it under the TensorFlow of each server image.
+
+usage: python -m tests.export.older_tensorflow [--environments=DIR] [RUN...]
+
+It makes the environments tf219 and tf220 in DIR with pip, unless they are there (about 2 GB each).
+Runs that are given take the place of the tiny models.
+"""
+
+import argparse
+import json
+import pathlib
+import subprocess
+import sys
+import tempfile
+import types
+
+import grounded_lm  # noqa: F401  (It sets TensorFlow's environment, so it comes first.)
+
+# isort: split
+from export import client, layout, probes, writer
+from grounded_lm import config as configs
+from grounded_lm.runs import Run
+from grounded_lm.serving import backends
+from grounded_lm.text import vocabulary
+from grounded_lm.video import encoders
+from tests import tiny
+
+VERSIONS = {"tf219": "2.19", "tf220": "2.20"}
+
+
+def difference(run, export, python, with_encoder=False):
+    """The largest gap between the run here and its export in another Python. Raises past 1e-4."""
+    live = backends.RunBackend(run)
+    if with_encoder:
+        live.functions["encode"] = writer.encode_signature(run)
+    requests = probes.requests(live.functions, run.tokenizer, live.describe())
+    bodies = ",".join(client.request_body(*request) for request in requests.items())
+    script = pathlib.Path(__file__).with_name("standalone.py")
+    command = [python, "-I", script, layout.resolve(str(export))]
+    done = subprocess.run(command, input=f"[{bodies}]", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    replies = json.loads(done.stdout)
+    other = types.SimpleNamespace(call=lambda name, **_: client.read_outputs(replies[name]))
+    return probes.compare(other, live, requests)
+
+
+def environment(folder, version):
+    python, ready = folder / "bin/python", list(folder.glob("lib/*/*/tensorflow_text"))
+    if not ready:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        packages = [f"tensorflow=={version}.*", f"tensorflow-text=={version}.*"]
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    return python
+
+
+def tiny_runs(folder):
+    """One for each family. The last has an encoder, and a tokenizer as `prepare` learns it."""
+    tokenizer = vocabulary.learn(dict.fromkeys([*tiny.NOUNS, "café"], 3), "wordpiece", 999, 3)
+    for name in ("lm_middle", "s2vt_glove_deep_fusion", "lm_best", "mixture"):
+        yield tiny.write_run(str(folder / name), name)
+    features = encoders.load("pixels").spec(1)
+    sizes = {"vocabulary_size": len(tokenizer), "feature_width": features.width}
+    config = configs.update(tiny.resolved("lm_linear"), "model", **sizes)
+    run = Run(str(folder / "pixels"), config, features, tokenizer, {})
+    run.write()
+    run.write_weights(tiny.random_model(config.model))
+    yield run
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--environments", type=pathlib.Path, default="build/environments")
+    parser.add_argument("runs", nargs="*")
+    arguments = parser.parse_args()
+    pythons = {
+        version: environment(arguments.environments / name, version)
+        for name, version in VERSIONS.items()
+    }
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = pathlib.Path(temporary)
+        runs = map(writer.open_run, arguments.runs) if arguments.runs else tiny_runs(folder)
+        for number, run in enumerate(runs):
+            with_encoder = run.features is not None and run.features.encoder == "pixels"
+            export = writer.export(run, folder / f"export{number}", with_encoder=with_encoder)
+            for version, python in pythons.items():
+                gap = difference(run, export.path, python, with_encoder)
+                print(f"{run.config.preset:24} TensorFlow {version}: within {gap:.1e}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
