@@ -10,6 +10,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_pipelines import file_systems
 from beam_pipelines.runners import Runner
 from export import layout
 from export.session import SessionBackend
@@ -124,6 +125,7 @@ def score_dataset(
 ) -> dict[str, Any]:
     """Returns the content of SUMMARY_FILE, which is written last."""
     runner = Runner(beam_flags, workers)
+    file_systems.require(model, data, out)
     dataset = Dataset.open(files.absolute(data))
     dataset.require(split)
     job = Job(layout.resolve(files.absolute(model)), dataset, split, files.absolute(out), tokens)

@@ -114,6 +114,12 @@ def main(arguments: list[str]) -> None:
     except BadText as error:
         raise UserError(f"{located[texts.index(error.text)][0]}: {error}") from error
 
+    unknown = sum(score.num_unknown > 0 for score in scores)
+    if unknown and not cli.JSON.value:
+        cli.log(
+            f"{unknown} of {len(scores)} sentences have words that {model.name} cannot spell. Each "
+            "counts as one [UNK], so those totals are too high to compare with the others."
+        )
     if cli.JSON.value or not pieces:
         for score in scores:
             cli.show(vars(score), f"{score.log_prob:10.2f}  {score.text}")

@@ -23,7 +23,9 @@ from grounded_lm.runs import Run
 from grounded_lm.serving import backends
 from grounded_lm.text import vocabulary
 from grounded_lm.video import encoders
+from grounded_lm.video.spec import PRECOMPUTED
 from tests import tiny
+from tests.models.smolvlm import tiny_weights
 
 VERSIONS = {"tf219": "2.19", "tf220": "2.20"}
 
@@ -54,10 +56,11 @@ def environment(folder, version):
 
 
 def tiny_runs(folder):
-    """One for each family. The last has an encoder, and a tokenizer as `prepare` learns it."""
+    """One for each family. The last has a tokenizer as `prepare` learns it."""
     tokenizer = vocabulary.learn(dict.fromkeys([*tiny.NOUNS, "café"], 3), "wordpiece", 999, 3)
     for name in ("lm_middle", "s2vt_glove_deep_fusion", "lm_best", "mixture"):
         yield tiny.write_run(str(folder / name), name)
+    yield writer.open_run(tiny_weights.write(folder / "smolvlm"))
     features = encoders.load("pixels").spec(1)
     sizes = {"vocabulary_size": len(tokenizer), "feature_width": features.width}
     config = configs.update(tiny.resolved("lm_linear"), "model", **sizes)
@@ -80,7 +83,7 @@ def main():
         folder = pathlib.Path(temporary)
         runs = map(writer.open_run, arguments.runs) if arguments.runs else tiny_runs(folder)
         for number, run in enumerate(runs):
-            with_encoder = run.features is not None and run.features.encoder == "pixels"
+            with_encoder = run.features is not None and run.features.encoder != PRECOMPUTED
             export = writer.export(run, folder / f"export{number}", with_encoder=with_encoder)
             for version, python in pythons.items():
                 gap = difference(run, export.path, python, with_encoder)
