@@ -13,7 +13,7 @@ from absl import flags
 from grounded_lm import cli
 from grounded_lm.commands import model_flags
 from grounded_lm.errors import MediaError, UserError
-from grounded_lm.formats import subtitle_output
+from grounded_lm.formats import subtitle_output, subtitle_targets
 from grounded_lm.formats.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from grounded_lm.storage import files
 
@@ -67,16 +67,10 @@ def _subtitle_files(media: dict[str, str]) -> dict[str, str]:
     out = SUBTITLES.value
     if not out:
         return {}
-    single = subtitle_output.format_of(out) is not None
-    owners: dict[str, str] = {}
-    for path, name in media.items():
-        name = f"{os.path.splitext(name)[0]}.{SUBTITLE_FORMAT.value.lower()}"
-        target = out if single else os.path.join(out, name)
+    targets = subtitle_targets.targets(media, out, SUBTITLE_FORMAT.value.lower(), "--subtitles")
+    for target in targets.values():
         files.require_absent(target)
-        if owners.setdefault(target, path) != path:
-            advice = "Give --subtitles a folder" if single else "Caption them separately"
-            raise UserError(f"{owners[target]} and {path} would both write {target}. {advice}.")
-    return {path: target for target, path in owners.items()}
+    return targets
 
 
 def _show(path: str, window: "CaptionedWindow", label: str) -> None:

@@ -49,7 +49,7 @@ def _tidy(text: str) -> str:
 
 def _breaks(text: str) -> list[int]:
     """Where a line may start. A word that is longer than a line breaks between its letters."""
-    offsets = []
+    offsets: list[int] = []
     start = 0
     for end in [*(match.start() for match in _BREAK.finditer(text)), len(text)]:
         if len(text[start:end].rstrip()) > LINE_CHARACTERS:
@@ -88,7 +88,7 @@ def pages(text: str) -> list[str]:
     """Cuts a text into parts of similar length that each fit on two lines."""
     text = _tidy(text)
     most = 2 * LINE_CHARACTERS + 1
-    parts = []
+    parts: list[str] = []
     start = 0
     while start < len(text):
         left = len(text) - start
