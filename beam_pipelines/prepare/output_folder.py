@@ -18,10 +18,12 @@ def require_usable(settings: Settings) -> None:
         if path and f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(out)}/"):
             raise UserError(f"--out={out} holds the input {path}. Give a new or empty folder.")
     files.require_own_folder(out, MARKER)
-    if settings.overwrite or not files.is_file(f"{out}/dataset.json"):
+    if not files.is_file(f"{out}/{MARKER}"):
         return
     defaults = Settings(source="").recipe()
-    before = defaults | files.read_versioned(f"{out}/{MARKER}")
+    before = defaults | files.read_versioned(f"{out}/{MARKER}")  # It refuses a user's own file.
+    if settings.overwrite or not files.is_file(f"{out}/dataset.json"):
+        return
     for name, value in settings.recipe().items():
         if before[name] != value:
             raise UserError(

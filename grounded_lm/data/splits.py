@@ -90,9 +90,12 @@ def earlier_catalogue(dataset: Dataset) -> list[Source]:
     # In a small corpus of version 1, a line's split was not always the one of its hash.
     lines: dict[str, Source] = {}
     for split in SPLITS:
-        for clip in filter(sources.is_line, dataset.clips(split)):
-            keys = [sources.text_key(clip.texts[0]), sources.text_key(clip.id)]
-            lines.setdefault(keys[0], Source(keys[0], clip.id, keys, (), split))
+        for clip in dataset.clips(split):
+            if not len(clip.frames) and clip.source_id == clip.id:
+                # It went by its id if the annotations gave it one, and else by its text.
+                keys = [sources.text_key(clip.texts[0]), sources.text_key(clip.id)]
+                name = clip.id if sources.is_line(clip) else ""
+                lines.setdefault(keys[0], Source(keys[0], name, keys, (), split))
             if len(lines) >= ENOUGH_SOURCES:
                 return dataset.catalogue
     return [*dataset.catalogue, *lines.values()]

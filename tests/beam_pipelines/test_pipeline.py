@@ -118,7 +118,10 @@ def test_other_work_and_finished_datasets_are_left_alone(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="holds other work"):
         jobs.prepare(text, out)
     assert os.listdir(out) == ["thesis.txt"]
-    (out / "thesis.txt").unlink()
+    (out / "thesis.txt").rename(out / "prepare.json").write_text('{"mine": 1}')
+    with pytest.raises(UserError, match="grounded-lm did not write it"):
+        jobs.prepare(text, out, overwrite=True)
+    (out / "prepare.json").unlink()
     jobs.prepare(text, out)
     before = jobs.contents(out)
     with pytest.raises(UserError, match="--tokenizer=wordpiece, not word"):
