@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from grounded_lm.video.encoders import Encoder
 
 _BATCHES_AHEAD = 4
+_BATCHES_AT_ONCE = 2  # One keeps the cores busy while the other is in an op that uses just one.
 _PARTS = 9  # Of a span that seems blank, each of which gets a look.
 
 
@@ -120,7 +121,7 @@ def _store(batch: list[_Frame], features: np.ndarray) -> Iterator[_Frame]:
 def _encoded_frames(encoder: "Encoder", requests: Iterable[Request]) -> Iterator[_Frame]:
     """Yields each frame once its request has its features. Few images are held at a time."""
     pending: collections.deque[tuple[list[_Frame], Future[np.ndarray]]] = collections.deque()
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
         for batch in _batches(_decode(encoder.preprocessing, requests), encoder.batch_size):
             pending.append((batch, pool.submit(_encode, encoder, batch)))
             while pending and (len(pending) > _BATCHES_AHEAD or pending[0][1].done()):
