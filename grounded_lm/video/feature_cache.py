@@ -15,6 +15,8 @@ from grounded_lm.video.extraction import Request
 from grounded_lm.video.spec import FeatureSpec
 
 _VERSION = 1  # Raise it when decoding changes what a moment looks like.
+# Such a file may be joined from short recordings, whose length a format-1 cache has wrong.
+_JOINABLE = (".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,8 @@ class FeatureCache:
         identity = [_VERSION, video, stamp, self.spec.weights, self.spec.preprocessing]
         if self.spec.precision != FLOAT32:
             identity.append(self.spec.precision)
+        if video.lower().endswith(_JOINABLE):
+            identity.append("joinable")
         return f"{self.folder}/{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}"
 
     @staticmethod

@@ -9,6 +9,8 @@ import numpy as np
 from grounded_lm.errors import UserError
 from grounded_lm.storage import files
 
+# Follows the name of a filter. Without it, FFmpeg gives each two neighbouring pixels one colour.
+FULL_CHROMA = " with full chroma"
 _PILLOW_FILTERS = {1: "lanczos", 3: "bicubic"}  # Transformers names a filter by Pillow's number.
 
 
@@ -36,7 +38,7 @@ class Preprocessing:
 
     def in_format_1(self) -> "Preprocessing":
         """The recipe by which datasets and runs of format version 1 read the same model."""
-        interpolation = "bicubic" if self.interpolation == "bicubic" else "bilinear"
+        interpolation = "bicubic" if self.interpolation.startswith("bicubic") else "bilinear"
         return dataclasses.replace(self, interpolation=interpolation, squash=False, registers=0)
 
     # In the next two, sides may be integers or tensors, so a served graph has the same geometry.
@@ -94,6 +96,9 @@ def _side(size: Any) -> int:
 
 def _from_transformers(folder: str, config: dict[str, Any]) -> Preprocessing:
     settings = files.read_json(os.path.join(folder, "preprocessor_config.json"))
+    interpolation = _PILLOW_FILTERS.get(settings.get("resample"), "bilinear")
+    if config.get("model_type") == "siglip":  # It notices colour at half the resolution.
+        interpolation += FULL_CHROMA
     if config.get("model_type") == "smolvlm":  # A video's frame is one picture, without tiles.
         size = resize = config["vision_config"]["image_size"]
         squash = True
@@ -106,7 +111,7 @@ def _from_transformers(folder: str, config: dict[str, Any]) -> Preprocessing:
     return Preprocessing(
         size=size,
         resize=max(resize, size),
-        interpolation=_PILLOW_FILTERS.get(settings.get("resample"), "bilinear"),
+        interpolation=interpolation,
         mean=_channels(settings["image_mean"]),
         std=_channels(settings["image_std"]),
         squash=squash,

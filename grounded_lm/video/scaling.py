@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import av
 import numpy as np
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from grounded_lm.errors import MediaError
 from grounded_lm.video import timeline
+from grounded_lm.video.preprocessing import FULL_CHROMA
 
 # Gives the new length of a side, from its length and that of the picture's shorter side.
 SideRule = Callable[[int, int], int]
@@ -47,7 +48,10 @@ class Scaler:
     """Scales the frames of one file with FFmpeg, and keeps its filters from frame to frame."""
 
     def __init__(self, path: str, scaled: SideRule, interpolation: str) -> None:
-        self._path, self._scaled, self._interpolation = path, scaled, interpolation.upper()
+        self._path, self._scaled = path, scaled
+        self._interpolation = int(Interpolation[interpolation.removesuffix(FULL_CHROMA).upper()])
+        if interpolation.endswith(FULL_CHROMA):
+            self._interpolation |= Interpolation.FULL_CHR_H_INT
         self._reformatter = VideoReformatter()
 
     def picture(self, frame: av.VideoFrame, pixel_shape: fractions.Fraction) -> np.ndarray:

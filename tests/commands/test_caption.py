@@ -7,6 +7,8 @@ import pytest
 from grounded_lm import api
 from tests import tiny
 from tests.export import command, double, exports
+from tests.models.smolvlm import tiny_weights
+from tests.video.footage import needs_ffmpeg, shots
 
 FRAMES = np.random.default_rng(0).normal(0, 3, size=[64, tiny.WIDTH]).astype(np.float16)
 
@@ -45,3 +47,15 @@ def test_one_file_prints_one_sentence(url, tmp_path):
     done = command.run("caption", tmp_path / "a.npy", model=url, window=0)
     assert done.stdout == api.load(url).caption([FRAMES])[0][0].caption + "\n"
     assert "are fixed" in command.error("caption", tmp_path / "a.npy", model=url, beam_width=2)
+
+
+@needs_ffmpeg
+def test_subtitles_get_a_cue_for_each_shot_that_shows_something(tmp_path):
+    model = tiny_weights.write(tmp_path / "model")
+    film = shots(tmp_path / "film.mp4", [("testsrc2", 2), ("color", 3), ("smptebars", 2)])
+    found = command.results("caption", film, model=model, subtitles=tmp_path / "film.srt")
+    assert [(row["start"], row["end"]) for row in found] == [(0, 2), (2, 5), (5, 7)]
+    assert [bool(row["caption"]) for row in found] == [True, False, True]
+    cues = pysubs2.load(tmp_path / "film.srt")
+    assert (cues[0].start, cues[-1].end) == (0, 7000)
+    assert not any(cue.start < 5000 and cue.end > 2000 for cue in cues)

@@ -16,7 +16,7 @@ from PIL import Image
 
 from grounded_lm import precision
 from grounded_lm.errors import UserError
-from grounded_lm.video import catalog, encoders
+from grounded_lm.video import catalog, decode, encoders
 from grounded_lm.video.features import VideoReader
 from grounded_lm.video.spec import FeatureSpec
 from tests.video import towers
@@ -54,6 +54,16 @@ def test_smolvlm_equals_transformers(smolvlm):
 
 def test_siglip_equals_transformers(tmp_path):
     assert_close(encoders.load(towers.write(tmp_path, *towers.siglip()), "float32"), SIGLIP)
+
+
+def test_siglip_sees_each_pixel_in_its_own_colour(tmp_path):
+    recipe = catalog.find(towers.write(tmp_path, *towers.siglip())).preprocessing
+    stripes = np.tile(np.repeat(np.uint8([[200, 60, 60], [60, 120, 200]]), 4, axis=0), (128, 16, 1))
+    Image.fromarray(stripes).save(tmp_path / "stripes.jpg", quality=100, subsampling=2)
+    video = decode.Video(str(tmp_path / "stripes.jpg"))
+    [found] = video.images([0], recipe.scaled, recipe.interpolation)
+    expected = Image.fromarray(stripes).resize((32, 32), Image.Resampling.BICUBIC)
+    assert np.abs(found.astype(int) - expected).mean() < 6
 
 
 def test_registers_are_no_patches_except_for_features_that_were_stored_so(tmp_path):

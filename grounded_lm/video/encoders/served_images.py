@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from grounded_lm.video import timeline
-from grounded_lm.video.preprocessing import Preprocessing
+from grounded_lm.video.preprocessing import FULL_CHROMA, Preprocessing
 
 OK, NOT_JPEG, TOO_LARGE = range(3)
 
@@ -13,7 +13,7 @@ def _pixels(content: tf.Tensor, recipe: Preprocessing) -> tf.Tensor:
     image = tf.io.decode_jpeg(content, channels=3, dct_method="INTEGER_ACCURATE")
     sides = tf.shape(image)[:2]
     sides = tf.broadcast_to(recipe.scaled(sides, tf.reduce_min(sides)), [2])
-    method = "lanczos3" if recipe.interpolation == "lanczos" else recipe.interpolation
+    method = recipe.interpolation.removesuffix(FULL_CHROMA).replace("lanczos", "lanczos3")
     image = tf.image.resize(image, sides, method, antialias=True)
     corner = tf.concat([recipe.corner(sides), [0]], axis=0)
     image = tf.slice(image, corner, [recipe.size, recipe.size, 3])
