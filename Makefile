@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test
+.PHONY: install demo lint test test-tpu
 
 install: $(VENV)/installed
 
@@ -22,3 +22,10 @@ lint: install
 
 test: lint
 	$(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
+
+# The training tests, on a CPU, under the TensorFlow version that TPUs have.
+TPU_VENV ?= .venv-tpu
+test-tpu:
+	$(PYTHON) -m venv $(TPU_VENV)
+	$(TPU_VENV)/bin/python -m pip install --quiet -r requirements-tpu.txt pytest hypothesis
+	$(TPU_VENV)/bin/python -m pytest --quiet tests/training --ignore=tests/training/test_combining.py

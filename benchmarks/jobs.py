@@ -79,7 +79,8 @@ def write_dataset(
 
 def _tokenizer(size: int, texts: list[str]) -> Any:
     """One word is one token, as for the peer."""
-    from grounded_lm.text.word_pieces import RESERVED, WordPieces, split_words
+    from grounded_lm.text.splitting import split_words
+    from grounded_lm.text.word_pieces import RESERVED, WordPieces
 
     words = sorted({word.decode() for word in split_words([*texts, ""]).values.numpy()})
     return WordPieces([*RESERVED, *words, *(f"w{n}" for n in range(size))][:size], "word")

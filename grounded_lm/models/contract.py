@@ -165,4 +165,4 @@ class Model(keras.Model):
 
 def copy_weights(sources: list[keras.Variable], targets: list[keras.Variable]) -> None:
     for source, target in zip(sources, targets, strict=True):
-        target.assign(source.numpy())
+        target.assign(tf.cast(source.numpy(), target.dtype))

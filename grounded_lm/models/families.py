@@ -36,20 +36,27 @@ def new_model(settings: ModelSettings, **kwargs: Any) -> "Model":
     return of(settings).model_class()(settings, **kwargs)
 
 
-def build_model(settings: ModelSettings, precision: str = "float32") -> "Model":
-    """A model with its pretrained weights, and fresh ones for the rest.
-
-    `precision` is the type of the arithmetic. Weights that learn are float32 whatever it is.
-    """
+def build_with_policy(settings: ModelSettings, policy: str) -> "Model":
+    """A built model, all of whose layers have this Keras dtype policy unless they set their own."""
     import keras
 
     before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    keras.config.set_dtype_policy(policy)
     try:
         model = new_model(settings)
         model.build()
     finally:
         keras.config.set_dtype_policy(before)
+    return model
+
+
+def build_model(settings: ModelSettings, precision: str = "float32") -> "Model":
+    """A model with its pretrained weights, and fresh ones for the rest.
+
+    `precision` is the type of the arithmetic. Weights that learn are float32 whatever it is.
+    """
+    policy = precision if precision == "float32" else f"mixed_{precision}"
+    model = build_with_policy(settings, policy)
     model.load_pretrained()
     return model
 

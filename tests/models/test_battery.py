@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from export import writer
-from grounded_lm import api
+from grounded_lm import api, precision
 from grounded_lm.data import sentences
 from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context
@@ -94,6 +94,16 @@ def test_a_reloaded_run_scores_as_the_model_did(model, name, runs):
     pieces = tiny.TOKENIZER.encode(tf.constant(texts))[0]
     laid = sentences.from_pieces(tiny.TOKENIZER, pieces, tf.range(3), context.num_frames, 1)
     close(scores["token_log_probs"], scoring.score_grid(model, context, laid))
+
+
+def test_bfloat16_scores_are_close_to_float32(name, runs, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: True)
+    exact = runs(name).inference_model
+    rough = runs(name).with_precision("bfloat16").inference_model
+    assert "bfloat16" in {weight.dtype for weight in rough.weights}
+    found, expected = (advance(each, start(each))[0] for each in (rough, exact))
+    np.testing.assert_allclose(found, expected, atol=0.25)
+    assert 0 < np.abs(found - expected).mean() < 0.03
 
 
 def test_it_is_a_keras_model_that_survives_a_keras_file(model, tmp_path):

@@ -7,7 +7,8 @@ import keras
 from grounded_lm import layers
 from grounded_lm.data.training_data import TrainingData
 from grounded_lm.errors import UserError
-from grounded_lm.models.contract import Model, Parents, Readout, State
+from grounded_lm.models import families
+from grounded_lm.models.contract import Model, Parents, Readout, State, copy_weights
 
 
 class LSTMModel(Model):
@@ -40,6 +41,14 @@ class LSTMModel(Model):
 
     def readout(self, state: State) -> Readout:
         return self.softmax.readout(self.words.table)
+
+    def for_inference(self) -> Model:
+        """Holds the weights in the type of the arithmetic, so that no request converts them."""
+        if self.compute_dtype == self.variable_dtype:
+            return self
+        converted = families.build_with_policy(self.config, self.compute_dtype)
+        copy_weights(self.weights, converted.weights)
+        return converted
 
     def lstm_weights(self) -> list[keras.Variable]:
         weights = []
