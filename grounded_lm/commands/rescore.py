@@ -3,29 +3,19 @@
 usage: grounded-lm rescore --model=MODEL --data=DIR --nbest=FILE [--tune_on=FILE] [--out=FILE]
 """
 
-import functools
 import math
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from grounded_lm import cli, precision
-from grounded_lm.commands import weight_flags
+from grounded_lm import cli
+from grounded_lm.commands import rescoring_flags
 from grounded_lm.errors import UserError
 from grounded_lm.formats import columns
 
 if TYPE_CHECKING:
     from grounded_lm.evaluation.footage import Footage
 
-MODEL = flags.DEFINE_multi_string(
-    "model", [], "A run, an export, a server's URL or smolvlm2-256m. Repeat it to use several."
-)
-BASELINE = flags.DEFINE_string("baseline", None, "A text-only model, for the verdict on video.")
-PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
-PRECISION = flags.DEFINE_enum(
-    "precision", None, precision.CHOICES, "Default: float32 for a run, auto for smolvlm2-256m."
-)
-TIMEOUT = flags.DEFINE_float("timeout", 60.0, "Seconds to wait for each answer from a server.")
 NBEST = flags.DEFINE_string(
     "nbest", None, "The lists: a JSON Lines, NeMo or mlm-scoring file, or a Kaldi or ESPnet folder."
 )
@@ -47,7 +37,7 @@ OUT = flags.DEFINE_string(
 
 
 def _check_flags() -> None:
-    cli.required(MODEL, NBEST)
+    cli.required(rescoring_flags.MODEL, NBEST)
     sources = sum(bool(holder.value) for holder in (DATA, VIDEOS, FEATURES))
     if sources > 1 or (SEGMENTS.value and not sources):
         raise UserError("give one of --data, --videos and --features.")
@@ -68,8 +58,7 @@ def _footage() -> "Footage | None":
 def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     _check_flags()
-    weights = weight_flags.given(tuning=bool(TUNE_ON.value))
-    from grounded_lm import api
+    weights = rescoring_flags.given_weights(is_tuning=bool(TUNE_ON.value))
     from grounded_lm.evaluation import rescore
     from grounded_lm.formats import utterances
 
@@ -89,13 +78,9 @@ def main(arguments: list[str]) -> None:
     elif all(utterance.reference is None for utterance in lists):
         raise UserError(f"{NBEST.value} has no references. Give --references, or --out.")
 
-    names = [*MODEL.value, BASELINE.value] if BASELINE.value else MODEL.value
-    if DATA.value or VIDEOS.value or not all(map(api.is_url, names)):
-        cli.load_tensorflow()
+    needs_tensorflow = bool(DATA.value or VIDEOS.value)
+    models, baseline = rescoring_flags.open_models(rescoring_flags.MODEL.value, needs_tensorflow)
     footage = _footage()
-    load = functools.partial(api.load, precision=PRECISION.value, timeout=TIMEOUT.value)
-    models = [load(name, prompt=PROMPT.value) for name in MODEL.value]
-    baseline = load(BASELINE.value) if BASELINE.value else None
     if not TUNE_ON.value and not weights:
         cli.log("The weights are a cautious guess. --tune_on does better.")
     rescored = rescore.rescore(models, lists, footage, development, weights, baseline)
@@ -105,5 +90,5 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    weight_flags.show_in_help()
+    rescoring_flags.show_in_help()
     cli.run(main)

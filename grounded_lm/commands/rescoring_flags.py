@@ -1,5 +1,6 @@
 """The flags of the commands that rescore: the models, their weights and the baseline."""
 
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from grounded_lm import cli
+from grounded_lm import cli, precision
 from grounded_lm.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ MODEL = flags.DEFINE_multi_string(
     "model", [], "A run, an export, a server's URL or smolvlm2-256m. Repeat it to use several."
 )
 BASELINE = flags.DEFINE_string("baseline", None, "A text-only model, for the verdict on video.")
+PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
+PRECISION = flags.DEFINE_enum(
+    "precision", None, precision.CHOICES, "Default: float32 for a run, auto for smolvlm2-256m."
+)
 TIMEOUT = flags.DEFINE_float("timeout", 60.0, "Seconds to wait for each answer from a server.")
 LM_WEIGHT = flags.DEFINE_multi_float("lm_weight", [], "Each model's weight, if not tuned.")
 BLIND_WEIGHT = flags.DEFINE_multi_float(
@@ -31,7 +36,7 @@ _WEIGHTS = (LM_WEIGHT, BLIND_WEIGHT, WORD_BONUS, WORD_FLOOR)
 
 
 def show_in_help() -> None:
-    for holder in (MODEL, BASELINE, TIMEOUT, *_WEIGHTS):
+    for holder in (MODEL, BASELINE, PROMPT, PRECISION, TIMEOUT, *_WEIGHTS):
         flags.FLAGS.register_key_flag_for_module(sys.argv[0], flags.FLAGS[holder.name])
 
 
@@ -58,9 +63,10 @@ def open_models(
     """The models and the baseline. Servers load TensorFlow only if there is another use for it."""
     from grounded_lm import api
 
-    names = [*names, BASELINE.value] if BASELINE.value else names
-    if needs_tensorflow or not all(map(api.is_url, names)):
+    everything = [*names, BASELINE.value] if BASELINE.value else names
+    if needs_tensorflow or not all(map(api.is_url, everything)):
         cli.load_tensorflow()
-    models = [api.load(name, timeout=TIMEOUT.value) for name in names]
-    baseline = models.pop() if BASELINE.value else None
+    load = functools.partial(api.load, precision=PRECISION.value, timeout=TIMEOUT.value)
+    models = [load(name, prompt=PROMPT.value) for name in names]
+    baseline = load(BASELINE.value) if BASELINE.value else None
     return models, baseline

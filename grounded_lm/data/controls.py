@@ -18,12 +18,17 @@ def blinded(clip: Clip) -> Clip:
 
 
 def with_frames_of(clip: Clip, donor: Clip) -> Clip:
-    """Each timed word stays as far through the donor's frames as it was through its own."""
-    word_frames = []
-    for frames in clip.word_frames:
-        moved = [alignment.uniform(frame, len(clip.frames), len(donor.frames)) for frame in frames]
-        word_frames.append(moved)
-    return dataclasses.replace(clip, frames=donor.frames, word_frames=word_frames)
+    """Each word and piece stays as far through the donor's frames as it was through its own."""
+
+    def moved(frames: Sequence[int]) -> list[int]:
+        return [alignment.uniform(frame, len(clip.frames), len(donor.frames)) for frame in frames]
+
+    return dataclasses.replace(
+        clip,
+        frames=donor.frames,
+        piece_frames=list(map(moved, clip.piece_frames)),
+        word_frames=list(map(moved, clip.word_frames)),
+    )
 
 
 def donors(dataset: Dataset, split: str) -> list[Clip]:

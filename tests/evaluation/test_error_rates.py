@@ -30,6 +30,7 @@ def test_rates_equal_a_count_by_hand():
         ("C++ and C#", "C and C", 3),
         ("3.5%", "3 5", 2),
         ("it is -5°", "it is 5", 2),
+        ("x > 5", "x 5", 1),
         ("R&D", "r & d", 0),
         ("well - 5, “no” -- it's a T-shirt…", ">> Well 5 no it’s a t-shirt!", 0),
     ],
