@@ -6,12 +6,14 @@ usage: grounded-lm metrics --predictions=FILE --references=FILE
 from absl import flags
 
 from grounded_lm import cli
-from grounded_lm.errors import UserError
 
 PREDICTIONS = flags.DEFINE_string(
-    "predictions", None, "One caption for each id: id-tab-caption lines, CSV or COCO JSON."
+    "predictions", None, "One caption for each id: id-tab-caption lines, a table or COCO JSON."
 )
 REFERENCES = flags.DEFINE_string("references", None, "Any number for each id, in the same formats.")
+COLUMNS = flags.DEFINE_string(
+    "columns", None, "What the columns hold, as in id=NAME,prediction=NAME,reference=NAME."
+)
 METEOR = flags.DEFINE_bool("meteor", True, "Compute METEOR, which needs Java and is slow to start.")
 SUBSET = flags.DEFINE_bool("subset", False, "Leave out the references that have no prediction.")
 
@@ -20,22 +22,18 @@ def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     cli.required(PREDICTIONS, REFERENCES)
     from grounded_lm.evaluation import captions
-    from grounded_lm.formats import caption_files
 
-    predictions = caption_files.read_predictions(str(PREDICTIONS.value))
-    references = caption_files.read_references(str(REFERENCES.value))
-    if SUBSET.value:
-        references = {id: texts for id, texts in references.items() if id in predictions}
-    try:
-        metrics = captions.caption_metrics(predictions, references, METEOR.value)
-    except UserError as error:
-        hint = " Pass --subset to leave them out." if predictions.keys() < references.keys() else ""
-        raise UserError(f"{PREDICTIONS.value} against {REFERENCES.value}: {error}{hint}") from error
-    if METEOR.value and metrics["meteor"] is None:
+    result = captions.compare_files(
+        str(PREDICTIONS.value),
+        str(REFERENCES.value),
+        columns=COLUMNS.value,
+        meteor=METEOR.value,
+        subset=SUBSET.value,
+    )
+    if METEOR.value and result["meteor"] is None:
         cli.log("METEOR is unavailable: it needs a working `java` on PATH.")
-    row = [len(predictions), *("unavailable" if v is None else v for v in metrics.values())]
-    shown = cli.table([row], ["Clips", *captions.TITLES.values()], digits=1)
-    cli.show({"clips": len(predictions), **metrics}, shown)
+    row = ["unavailable" if value is None else value for value in result.values()]
+    cli.show(result, cli.table([row], ["Clips", *captions.TITLES.values()], digits=1))
 
 
 if __name__ == "__main__":

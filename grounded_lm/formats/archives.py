@@ -1,105 +1,113 @@
-"""The small files that go with n-best lists: Kaldi archives, references and segments."""
+"""The n-best lists in Kaldi's and ESPnet's folders of parallel text archives."""
 
 import collections
 import math
-import pathlib
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from grounded_lm.errors import UserError
+from grounded_lm.formats import delimited
+from grounded_lm.formats.rows import Source
+from grounded_lm.formats.times import Span as Span
 from grounded_lm.storage import files
 
+_LAYOUT = delimited.Layout(delimited.SPACES, ["key", "value"])
+_ESPNET_RANK = re.compile(r"(\d+)best_recog")
+_TENSOR = re.compile(r"tensor\(([^,]+)(,.*)?\)")  # As in tensor(-3.2, device='cuda:0').
 
-class Span(NamedTuple):
-    """Where an utterance was spoken, in seconds from the start of a recording or clip."""
-
-    recording: str
-    start: float = 0.0
-    end: float | None = None
-
-    @classmethod
-    def parse(cls, recording: str, start: Any, end: Any, where: str) -> "Span":
-        """As in Kaldi, an end of -1 is the end of the recording."""
-        try:
-            first, last = float(start or 0), -1.0 if end is None else float(end)
-        except (TypeError, ValueError):
-            first = last = math.nan
-        if not (0 <= first < math.inf and (last == -1 or first < last < math.inf)):
-            raise UserError(
-                f"{where}: {start} to {end} is not a span. Give seconds such as 1.5, start first."
-            )
-        return cls(recording, first, None if last == -1 else last)
+Scored = list[tuple[str, float]]
+_Ranked = Iterator[tuple[str, int, str, float]]  # Utterance, rank, text and score.
 
 
-def lines(path: str) -> Iterator[tuple[str, str]]:
-    """Yields each line that is not blank, after the words that locate it in a message."""
-    for number, line in enumerate(files.read_lines(path), 1):
-        if line.strip():
-            yield f"{path}, line {number}", line
+def score(value: Any, where: str) -> float:
+    """A first-pass score. It is infinite for a hypothesis that was lost."""
+    text = str(value).strip().replace("\u2212", "-")
+    tensor = _TENSOR.fullmatch(text)
+    try:
+        number = float(tensor[1] if tensor else text)
+    except ValueError:
+        number = math.nan
+    if math.isnan(number):
+        raise UserError(f"{where}: the score {value!r:.40} is not a number such as -3.2.")
+    return number
 
 
-def first_line(path: str) -> str:
-    for _, line in lines(path):
-        return line.strip()
-    raise UserError(f"{path} is empty.")
-
-
-def json_objects(path: str) -> Iterator[tuple[str, Any]]:
-    """Yields the items of JSON Lines or of one JSON array, each after its location."""
-    if first_line(path).startswith("["):
-        for number, item in enumerate(files.read_json(path), 1):
-            yield f"{path}, item {number}", item
-        return
-    for number, line in enumerate(files.read_lines(path), 1):
-        if line.strip():
-            yield f"{path}, line {number}", files.parse_json(line, path, number)
-
-
-def text_at(row: Mapping[str, Any], key: str, where: str) -> str | None:
-    value = row.get(key)
-    if value is not None and not isinstance(value, str):
-        raise UserError(f'{where}: "{key}" must be a string.')
-    return value
-
-
-def read_archive(path: str) -> dict[str, tuple[str, str]]:
-    """Maps the first word of each line to the rest of it and its location."""
+def _archive(path: str) -> dict[str, tuple[str, str]]:
+    """Maps the first word of each line to the rest of it and its place."""
     entries: dict[str, tuple[str, str]] = {}
-    for where, line in lines(path):
-        key, *rest = line.split(maxsplit=1)
+    for number, (key, *rest) in delimited.cells(Source(path), _LAYOUT):
+        where = f"{path}, line {number}"
         if key in entries:
             raise UserError(f"{where}: the key {key!r} is already at {entries[key][1]}.")
-        entries[key] = ("".join(rest).strip(), where)
+        entries[key] = ("".join(rest), where)
     return entries
 
 
-def read_references(path: str) -> dict[str, str | None]:
-    """Reads a Kaldi text archive or a NeMo manifest, in order."""
-    if not first_line(path).startswith("{"):
-        return {key: text for key, (text, _) in read_archive(path).items()}
-    references: dict[str, str | None] = {}
-    seen: collections.Counter[str] = collections.Counter()
-    for where, row in json_objects(path):
-        if not isinstance(row, dict) or not row.keys() & {"id", "audio_filepath"}:
-            raise UserError(f'{where}: expected an object with "audio_filepath" or "id".')
-        name = str(row["id"] if "id" in row else pathlib.PurePath(str(row["audio_filepath"])).stem)
-        seen[name] += 1  # Utterances at different offsets share one audio file.
-        id = name if seen[name] == 1 else f"{name}~{seen[name]}"
-        references[id] = text_at(row, "text", where)
-    return references
+def _scored(folder: str, scales: Mapping[str, float]) -> Iterator[tuple[str, str, float]]:
+    """Each key of the archive `text`, with its text and its sum of scaled scores."""
+    texts = _archive(f"{folder}/text")
+    totals = dict.fromkeys(texts, 0.0)
+    for name, scale in scales.items():
+        scores = _archive(f"{folder}/{name}")
+        unpaired = texts.keys() ^ scores.keys()
+        if unpaired:
+            raise UserError(f"{folder}: only one of text and {name} has the key {min(unpaired)!r}.")
+        for key, (value, where) in scores.items():
+            totals[key] += scale * score(value, where)
+    for key, (text, _) in texts.items():
+        yield key, text, totals[key]
 
 
-def read_segments(path: str) -> dict[str, Span]:
-    """Reads lines of `utterance recording [start end]`."""
-    spans = {}
-    for key, (rest, where) in read_archive(path).items():
-        fields = rest.split()
-        if len(fields) not in (1, 3):
+def _espnet(folders: Sequence[str]) -> _Ranked:
+    for folder in folders:
+        rank = int(os.path.basename(folder).removesuffix("best_recog"))
+        for key, text, total in _scored(folder, {"score": 1.0}):
+            yield key, rank, text, total
+
+
+def _kaldi(folder: str, scales: Mapping[str, float]) -> _Ranked:
+    for key, text, total in _scored(folder, scales):
+        id, _, rank = key.rpartition("-")
+        if not id or not rank.isdecimal():
+            raise UserError(f"{folder}/text: the key {key!r} is not of the form UTTERANCE-N.")
+        yield id, int(rank), text, total
+
+
+def _ranked(paths: Sequence[str], acoustic_scale: float, costs: bool) -> _Ranked:
+    """Parallel jobs each write a folder, such as output.1 or archives.1."""
+    names = collections.defaultdict(set)
+    for path in paths:
+        names[os.path.dirname(path)].add(os.path.basename(path))
+    espnet = [folder for folder in names if _ESPNET_RANK.fullmatch(os.path.basename(folder))]
+    if espnet:
+        yield from _espnet(espnet)
+        return
+    for folder in names:
+        scales = {"ac_cost": -acoustic_scale, "lm_cost": -1.0}
+        scales = {name: scale for name, scale in scales.items() if name in names[folder]}
+        if scales and costs:
+            raise UserError(f"{folder} is Kaldi's, and is read as costs anyway. Leave out --costs.")
+        if scales:
+            yield from _kaldi(folder, scales)
+
+
+def read_lists(source: Source, acoustic_scale: float, costs: bool) -> dict[str, Scored]:
+    """Each utterance's hypotheses by rank, or nothing if this is no such folder."""
+    lists: dict[str, dict[int, tuple[str, float]]] = collections.defaultdict(dict)
+    for id, rank, text, total in _ranked(source.contents, acoustic_scale, costs):
+        # A recipe may keep both the jobs' own files and their merged copy.
+        if lists[id].setdefault(rank, (text, total)) != (text, total):
             raise UserError(
-                f"{where}: expected UTTERANCE RECORDING START END, separated by spaces or tabs."
+                f"{source.path} has hypothesis {rank} of {id!r} twice. Give one decoding."
             )
-        start, end = fields[1:] or (None, None)
-        spans[key] = Span.parse(fields[0], start, end, where)
-    if not spans:
-        raise UserError(f"{path} is empty.")
-    return spans
+    return {id: [ranked[rank] for rank in sorted(ranked)] for id, ranked in lists.items()}
+
+
+def read_symbols(source: Source) -> dict[str, str]:
+    """The word for each number in Kaldi's words.txt, if the folder has one."""
+    path = f"{source.path}/words.txt"
+    if not source.is_folder or not files.is_file(path):
+        return {}
+    return {number: word for word, (number, _) in _archive(path).items()}

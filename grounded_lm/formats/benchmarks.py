@@ -2,12 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import manifest, rows, tables
+from grounded_lm.formats import (
+    columns,
+    cues,
+    delimited,
+    json_rows,
+    rows,
+    split_names,
+    times,
+    transcripts,
+)
 from grounded_lm.formats.rows import Row, Source
+from grounded_lm.formats.tables import Table
 from grounded_lm.storage import files
 
 MSVD_SENTENCES = {
@@ -16,28 +26,41 @@ MSVD_SENTENCES = {
     "test": "sents_test_lc_nopunc.txt",
 }
 MSVD_MAPPINGS = ("youtube_mapping.txt", "youtube_video_to_id_mapping.txt")
-MSVD_COLUMNS = {"videoid", "start", "end", "language", "description"}
-LSMDC_LINE = re.compile(r"([^\t]+)(?:\t *\d+\.\d\d\.\d\d\.\d+ *){4}(?:\t([^\t]*).*)?")
+_MSVD_FIELDS = {
+    "video": ["video_id"],
+    "start": ["start"],
+    "end": ["end"],
+    "language": ["language"],
+    "text": ["description"],
+}
+MSVD_TABLE = columns.Schema(_MSVD_FIELDS, required=[[field] for field in _MSVD_FIELDS])
+
+_LSMDC_TIME = re.compile(r"\d+\.\d\d\.\d\d\.\d+")
+_LSMDC_CLIP = re.compile(rf"\S+_{_LSMDC_TIME.pattern}-{_LSMDC_TIME.pattern}")
+# A clip's name such as FILM_DVS12, a line of times, and the lines of text down to a blank one.
 MVAD_CUE = re.compile(r"^ *(\S+_DVS\d+\S*) *\n.*-->.*\n((?:.*\S.*(?:\n|\Z))*)", re.MULTILINE)
 
 
 def _segment(where: str, video: str, start: Any, end: Any, text: str, split: str = "") -> Row:
-    start, end = rows.seconds(start, where), rows.seconds(end, where)
+    start, end = times.seconds(start, where), times.seconds(end, where)
     return Row(where, rows.segment_id(video, start, end), [text], video, start, end, split, video)
 
 
 def _pairs(source: Source, expected: str) -> Iterator[tuple[str, str, str]]:
-    for where, line in source.numbered():
-        first, *rest = line.split(None, 1)
+    """The place, the first word and the rest of each line."""
+    layout = delimited.Layout(delimited.SPACES, ["first", "rest"])
+    for number, (first, *rest) in delimited.cells(source, layout):
+        where = f"{source.path}, line {number}"
         if not rest and not re.fullmatch(r"vid\d+", first):
             raise UserError(f"{where}: expected {expected}.")
-        yield where, first, "".join(rest).strip()
+        yield where, first, "".join(rest)
 
 
 def _msvd_clips(source: Source) -> dict[str, str]:
     """Each clip's name by its `vidN`, if the map is in the source's folder."""
     for name in MSVD_MAPPINGS:
-        if files.is_file(path := f"{source.folder}/{name}"):
+        path = f"{source.folder}/{name}"
+        if files.is_file(path):
             pairs = _pairs(source.at(path), "a clip's name and its vidN")
             return {number: clip.removesuffix(".avi") for _, clip, number in pairs}
     return {}
@@ -47,22 +70,23 @@ def _msvd_row(where: str, clip: str, text: str, split: str) -> Row:
     return Row(where, clip, [text], clip, split=split, source_id=clip.rsplit("_", 2)[0])
 
 
+def _msvd_split(name: str) -> str:
+    """The standard split is the first 1,200 clips, the next 100, and the rest."""
+    number = int(name.removeprefix("vid"))
+    if number <= 1200:
+        return "train"
+    return "validation" if number <= 1300 else "test"
+
+
 def _read_msvd_table(source: Source) -> Iterator[Row]:
-    header = tables.find_header(source, lambda columns: set(columns) >= MSVD_COLUMNS)
-    if not header:
-        raise UserError(
-            f"{source.path} lacks MSVD's VideoID, Start, End, Language and Description."
-        )
-    # The standard split is the first 1,200 clips, the next 100, and the rest.
-    numbers = {clip: int(number[3:]) for number, clip in _msvd_clips(source).items()}
+    splits = {clip: _msvd_split(name) for name, clip in _msvd_clips(source).items()}
     language = "english" if source.language in ("", "en") else source.language.lower()
-    for where, cells in tables.read(source, header):
-        if cells["language"].lower() == language:
-            start, end = (round(rows.seconds(cells[name], where)) for name in ("start", "end"))
-            clip = f"{cells['videoid']}_{start}_{end}"
-            number = numbers.get(clip)
-            split = list(MSVD_SENTENCES)[(number > 1200) + (number > 1300)] if number else ""
-            yield _msvd_row(where, clip, cells["description"], split)
+    for record in Table(source, MSVD_TABLE):
+        if record.string("language").lower() == language:
+            start = round(times.seconds(record.value("start"), record.where))
+            end = round(times.seconds(record.value("end"), record.where))
+            clip = f"{record.string('video')}_{start}_{end}"
+            yield _msvd_row(record.where, clip, record.string("text"), splits.get(clip, ""))
 
 
 def read_msvd(source: Source) -> Iterator[Row]:
@@ -86,12 +110,13 @@ def read_msvd(source: Source) -> Iterator[Row]:
 
 def read_msrvtt(source: Source) -> Iterator[Row]:
     """The videos are already cut, so their start and end times are not used."""
-    videos = {video["video_id"]: video for video in source.json["videos"]}
-    for number, sentence in enumerate(source.json["sentences"], 1):
+    content = json_rows.document(source)
+    videos = {video["video_id"]: video for video in content["videos"]}
+    for number, sentence in enumerate(content["sentences"], 1):
         where, name = f"{source.path}, sentence {number}", sentence["video_id"]
         if name not in videos:
             raise UserError(f"{where}: {name} is not among the file's videos.")
-        split = rows.split_name(videos[name].get("split", ""), where)
+        split = split_names.in_cell(videos[name].get("split", ""), where)
         youtube_id = videos[name].get("url", "").partition("v=")[2]
         yield Row(
             where, name, [sentence["caption"]], name, split=split, source_id=youtube_id or name
@@ -99,9 +124,9 @@ def read_msrvtt(source: Source) -> Iterator[Row]:
 
 
 def read_youcook2(source: Source) -> Iterator[Row]:
-    for video, entry in source.json["database"].items():
+    for video, entry in json_rows.document(source)["database"].items():
         where = f"{source.path}, video {video}"
-        split = rows.split_name(entry.get("subset", ""), where)
+        split = split_names.in_cell(entry.get("subset", ""), where)
         for step in entry["annotations"]:
             start, end = step["segment"]
             row = _segment(where, video, start, end, step.get("sentence", ""), split)
@@ -109,13 +134,13 @@ def read_youcook2(source: Source) -> Iterator[Row]:
 
 
 def read_activitynet(source: Source) -> Iterator[Row]:
-    for video, entry in source.json.items():
+    for video, entry in json_rows.document(source).items():
         for (start, end), text in zip(entry["timestamps"], entry["sentences"], strict=True):
             yield _segment(f"{source.path}, video {video}", video, start, end, text)
 
 
 def read_something_something(source: Source) -> Iterator[Row]:
-    for number, entry in enumerate(source.json, 1):
+    for number, entry in enumerate(json_rows.document(source), 1):
         name = str(entry["id"])
         yield Row(f"{source.path}, entry {number}", name, [entry["label"]], name, source_id=name)
 
@@ -123,34 +148,59 @@ def read_something_something(source: Source) -> Iterator[Row]:
 def read_howto100m(source: Source) -> Iterator[Row]:
     """A table of start, end and text named after its video, or one JSON file for all videos."""
     if source.suffix != ".json":
-        for row in manifest.read(source):
-            name = rows.segment_id(source.stem, row.start, row.end)
-            yield row._replace(id=name, media=source.stem, source_id=source.stem)
+        for start, end, text in transcripts.timed_text(source):
+            yield cues.Cue(start, end, cues.STAMP.sub("", text)).as_row(
+                source.path, source.stem, source.stem
+            )
         return
-    for video, entry in source.json.items():
+    for video, entry in json_rows.document(source).items():
         for start, end, text in zip(entry["start"], entry["end"], entry["text"], strict=True):
             # The release has NaN where a line was all stop words.
             text = text if isinstance(text, str) else ""
             yield _segment(f"{source.path}, video {video}", video, start, end, text)
 
 
+def is_lsmdc_line(line: str) -> bool:
+    cells = [cell.strip() for cell in line.split("\t")]
+    return sum(bool(_LSMDC_TIME.fullmatch(cell)) for cell in cells) >= 4
+
+
+def _lsmdc_cells(cells: Sequence[str], where: str) -> tuple[str, str]:
+    """The clip and the sentence. Copies differ in the order of columns, so content decides."""
+    others = [cell for cell in cells if cell and not _LSMDC_TIME.fullmatch(cell)]
+    clips = [cell for cell in others if _LSMDC_CLIP.fullmatch(cell.removesuffix(".avi"))]
+    clips = clips or [cell for cell in others if " " not in cell][:1]
+    texts = [cell for cell in others if cell not in clips]
+    if len(texts) > 1:
+        texts = [cell for cell in texts if " " in cell] or texts  # The rest are ids or names.
+    if len(clips) != 1 or len(texts) > 1 or len(cells) < 2:
+        raise UserError(
+            f"{where}: expected a clip, its times and one sentence, between tabs. For another "
+            "layout, give --format=manifest and numbers, as in --columns=video=1,text=6."
+        )
+    return clips[0].removesuffix(".avi"), "".join(texts)
+
+
 def read_lsmdc(source: Source) -> Iterator[Row]:
     """MPII-MD and LSMDC. Each clip is a file of its own, and the film is its source."""
-    for where, line in source.numbered():
-        match = LSMDC_LINE.fullmatch(line.rstrip()) or re.fullmatch(r"([^\t]+)\t([^\t]*)", line)
-        if not match:
-            raise UserError(f"{where}: expected a clip, four times and a sentence, between tabs.")
-        clip = match[1].strip()
-        yield Row(where, clip, [match[2] or ""], clip, source_id=clip.rsplit("_", 1)[0])
+    started = False
+    for number, line in source.filled_lines():
+        where = f"{source.path}, line {number}"
+        if not line.strip("\t ") or (not started and not re.search(r"\t.*\d\d|\d\d.*\t", line)):
+            continue  # A title or a header.
+        started = True
+        clip, text = _lsmdc_cells([cell.strip() for cell in line.split("\t")], where)
+        yield Row(where, clip, [text], clip, source_id=clip.rsplit("_", 1)[0])
 
 
 def read_mvad(source: Source) -> Iterator[Row]:
     """One SRT file for each film, in which a cue's id is the name of its clip."""
     content = "\n".join(source.lines())
-    cues = MVAD_CUE.findall(content)
-    if len(cues) != content.count("-->"):
+    found = MVAD_CUE.findall(content)
+    if len(found) != content.count("-->"):
         raise UserError(f"{source.path} has cues that are not named as in M-VAD, like FILM_DVS12.")
-    for name, text in cues:
+    for name, text in found:
         clip = os.path.basename(name).removesuffix(".avi")
         film = clip.rsplit("_DVS", 1)[0]
+        text = re.sub(r"(?<=SOMEONE)<[^<>]*>", "", text)  # One edition adds the person's name.
         yield Row(f"{source.path}, cue {name}", clip, [text], clip, source_id=film)

@@ -1,98 +1,149 @@
-"""Reads captions by id from tables, COCO JSON and the output of `caption --json`."""
+"""The predictions and references of `metrics`, from any table, matched clip by clip."""
 
 import collections
-import csv
-import pathlib
+import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import archives
-from grounded_lm.storage import files
+from grounded_lm.formats import columns, media, rows
+from grounded_lm.formats.rows import Source
+from grounded_lm.formats.tables import Table
 
-_IDS = ("image_id", "video_id", "videoid", "clip_id", "video", "clip", "id")
-_TEXTS = ("caption", "sentence", "text", "description", "prediction", "reference")
-_TITLE_LINES = 10
-
-_Row = tuple[str, str, str]  # Location, id, caption.
-
-
-def _first(names: tuple[str, ...], present: Any) -> str | None:
-    return next((name for name in names if name in present), None)
-
-
-def _from_object(item: Any, where: str) -> _Row:
-    id, text = (_first(n, item) if isinstance(item, dict) else None for n in (_IDS, _TEXTS))
-    if not id or not text or item[id] is None or not isinstance(item[text], str):
-        raise UserError(f'{where}: expected an object with "image_id" and a "caption" string.')
-    name = pathlib.PurePath(str(item[id])).stem if id == "video" else str(item[id])
-    return where, name, item[text]
+_PREDICTION = (
+    "prediction predictions pred pred_text pred_caption predicted predicted_caption "
+    "generated generated_caption hypothesis hyp candidate output"
+)
+_REFERENCE = "reference references ref refs ground_truth gt gt_caption gold target"
+# The fields that may name a clip, in the order in which they are tried.
+_KEYS = {
+    "clip": ["image_id", "video_id", "clip_id", "clip"],
+    "video": [columns.VIDEO],
+    "id": ["id", "key name image"],
+}
 
 
-def _json(path: str) -> Iterator[_Row]:
-    first = archives.first_line(path)
-    one_a_line = first.endswith("}") and _first(_TEXTS, files.parse_json(first, path))
-    if first.startswith("[") or one_a_line:
-        yield from (_from_object(item, where) for where, item in archives.json_objects(path))
+def _schema(role: str, names: str) -> columns.Schema:
+    return columns.Schema(
+        fields={role: [names, columns.TEXT], **_KEYS, **columns.TIMES},
+        required=[["id", "clip", "video"], [role]],
+        numbered=["reference"],
+        also_chosen_as={role: "text"},
+        order=["id", role],
+        keyed=True,
+    )
+
+
+_SCHEMAS = {
+    "prediction": _schema("prediction", _PREDICTION),
+    "reference": _schema("reference", _REFERENCE),
+}
+
+
+class _Entry(NamedTuple):
+    where: str
+    names: Mapping[str, str]  # By each field of _KEYS that the table has.
+    span: tuple[float, float | None]
+    texts: Sequence[str]
+
+
+class _File:
+    def __init__(self, source: Source, role: str) -> None:
+        self.table = Table(source, _SCHEMAS[role])
+        keys = [key for key in _KEYS if key in self.table.columns]
+        self.keys = [key for key in keys if self.table.is_chosen(key)] or keys
+        self.entries = []
+        for record in self.table:
+            names = {key: record.string(key) for key in self.keys}
+            if not any(names.values()):
+                raise UserError(f"{record.where}: the id is blank. Give each row its id.")
+            texts = record.strings(role)
+            self.entries.append(_Entry(record.where, names, record.span(), texts))
+
+    def names(self, key: str) -> list[str]:
+        return [entry.names[key] for entry in self.entries]
+
+    def ids(self, key: str, short: Mapping[str, str]) -> list[str]:
+        """Segments of one video differ by their times. A video with one segment needs none."""
+        names = [short[name] for name in self.names(key)]
+        spans = collections.defaultdict(set)
+        for name, entry in zip(names, self.entries, strict=True):
+            spans[name].add(entry.span)
+        ids = []
+        for name, entry in zip(names, self.entries, strict=True):
+            ids.append(rows.segment_id(name, *entry.span) if len(spans[name]) > 1 else name)
+        return ids
+
+
+def _matching_ids(predictions: _File, references: _File) -> tuple[list[str], list[str]]:
+    """The ids under the first pair of columns that fits, or else under the pair that fits best."""
+    pairs = list(itertools.product(predictions.keys, references.keys))
+    pairs.sort(key=lambda pair: pair[0] != pair[1])
+    best: tuple[list[str], list[str]] = ([], [])
+    most = -1
+    for own_key, their_key in pairs:
+        short = media.short_names(predictions.names(own_key), references.names(their_key))
+        own, theirs = predictions.ids(own_key, short), references.ids(their_key, short)
+        matched = len(set(own) & set(theirs) - {""})
+        if matched > most:
+            best, most = (own, theirs), matched
+    return best
+
+
+def _require_separate_references(file: _File, references: Mapping[str, list[str]]) -> None:
+    cells = [texts[0] for texts in references.values() if len(texts) == 1]
+    if len(cells) < max(len(references), 2) or file.table.is_chosen("reference"):
         return
-    content = files.read_json(path)
-    if key := _first(("annotations", "sentences"), content):
-        for number, item in enumerate(content[key] or [], 1):
-            yield _from_object(item, f"{path}, item {number} of {key}")
-        return
-    for id, texts in content.items():
-        for text in texts if isinstance(texts, list) else [texts]:
-            item = text if isinstance(text, dict) else {"caption": text}
-            yield _from_object(item | {"image_id": id}, f"{path}, id {id!r}")
-
-
-def _cells(line: str, separator: str, where: str) -> list[str]:
-    """One line at a time, so that a stray quote cannot swallow the rows below it."""
-    try:
-        return [c.strip() for c in next(csv.reader([line], delimiter=separator))]
-    except csv.Error as error:
-        raise UserError(f"{where}: {error}.") from error
-
-
-def _table(path: str) -> Iterator[_Row]:
-    lines = [(where, line) for where, line in archives.lines(path) if line.strip(" \t,;")]
-    head = "\n".join(line for _, line in lines[:_TITLE_LINES])
-    mark = re.search("\t", head) or re.search("[,;]", head)
-    separator, columns, size = mark[0] if mark else "\t", (0, 1), 2
-    for index, (where, line) in enumerate(lines[:_TITLE_LINES]):
-        mark = re.search("[\t,;]", line)
-        names = [c.lower().replace(" ", "_") for c in _cells(line, mark[0], where)] if mark else []
-        id, text = _first(_IDS, names), _first(_TEXTS, names)
-        if mark and id and text:
-            separator, columns, size = mark[0], (names.index(id), names.index(text)), len(names)
-            lines = lines[index + 1 :]
-            break
-    for where, line in lines:
-        cells = _cells(line, separator, where)
-        if len(cells) <= max(columns) or any(cells[size:]) or not cells[columns[0]]:
+    for mark in "|;\n":
+        if all(re.search(rf"\w\W*{re.escape(mark)}\W*\w", cell) for cell in cells):
             raise UserError(
-                f"{where}: expected an id and a caption in {size} columns, separated by "
-                f"{separator!r}. Name further columns in a header, with id and caption."
+                f"{file.table.source.path}: every reference holds {mark!r}, so each may be "
+                "several. Give each its own row, or write a JSON list in the cell. If each is one, "
+                f"give --columns=reference={file.table.name_of('reference')}."
             )
-        yield where, cells[columns[0]], cells[columns[1]]
 
 
-def _rows(path: str) -> Iterator[_Row]:
-    return _json(path) if archives.first_line(path).startswith(("{", "[")) else _table(path)
+def _require_real_predictions(
+    file: _File, predictions: Mapping[str, str], references: Mapping[str, list[str]]
+) -> None:
+    """A table of results may hold the references too, under a name such as "caption"."""
+    if file.table.is_chosen("prediction"):
+        return
+    if not all(text in references.get(id, ()) for id, text in predictions.items()):
+        return
+    others = [name for name, cell in file.table.unused().items() if " " in str(cell).strip()]
+    if others and not set(columns.TEXT.split()).isdisjoint(
+        columns.words(file.table.name_of("prediction"))
+    ):
+        raise UserError(
+            f"{file.table.source.path}: the column {file.table.name_of('prediction')!r} holds the "
+            f"references themselves, and {columns.listed(others)} would not be read. Name the "
+            f"predictions, as in --columns=prediction={others[0]}."
+        )
 
 
-def read_references(path: str) -> dict[str, list[str]]:
-    references = collections.defaultdict(list)
-    for _, id, text in _rows(path):
-        references[id].append(text)
-    return dict(references)
+def read(
+    predictions: str, references: str, chosen: str | Mapping[str, str] | None = None
+) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """One prediction and any number of references for each id. `chosen` is --columns."""
+    usage = columns.Usage()
+    source = Source(predictions, columns=columns.parse(chosen), usage=usage)
+    own, theirs = _File(source, "prediction"), _File(source.at(references), "reference")
+    usage.require_all_used(source.columns)
+    own_ids, their_ids = _matching_ids(own, theirs)
 
-
-def read_predictions(path: str) -> dict[str, str]:
-    predictions: dict[str, str] = {}
-    for where, id, text in _rows(path):
-        if id in predictions:
-            raise UserError(f"{where}: a second prediction for {id!r}. Give one for each id.")
-        predictions[id] = text
-    return predictions
+    guesses: dict[str, str] = {}
+    for id, entry in zip(own_ids, own.entries, strict=True):
+        # A table with a row for each reference repeats its prediction.
+        for text in entry.texts or [""]:
+            if guesses.setdefault(id, text) != text:
+                raise UserError(
+                    f"{entry.where}: a second prediction for {id!r}. Give one for each id."
+                )
+    truths = collections.defaultdict(list)
+    for id, entry in zip(their_ids, theirs.entries, strict=True):
+        truths[id] += entry.texts
+    _require_separate_references(theirs, truths)
+    _require_real_predictions(own, guesses, truths)
+    return guesses, dict(truths)

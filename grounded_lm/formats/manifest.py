@@ -1,152 +1,142 @@
-"""Manifests (JSON Lines, a JSON list, CSV or TSV) and plain text."""
+"""Manifests, which are tables of texts with their videos and times, and plain text."""
 
-import functools
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import rows, tables
+from grounded_lm.formats import columns, records, rows, split_names, times
+from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Row, Source
-from grounded_lm.storage import files
+from grounded_lm.formats.tables import Table
 
-# Each field's spellings. Where a manifest has several, the earliest here is the one that counts.
-_FIELDS = {
-    "id": "id clip_id segment_id utterance_id image image_id",
-    "texts": "texts text captions caption sentences sentence transcript transcription description",
-    "video": "video video_path video_file video_name file filename file_name path clip video_id",
-    "features": "features feature features_path feature_path features_file feature_file",
-    "start": "start start_time start_s start_sec start_seconds begin",
-    "end": "end end_time end_s end_sec end_seconds stop stop_time",
-    "duration": "duration",
-    "split": "split subset set",
-    "source_id": "source_id",
-    "word_times": "word_times",
-}
-_PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-
-
-@functools.lru_cache(maxsize=64)
-def fields(columns: tuple[str, ...]) -> dict[str, str]:
-    """The column that supplies each field."""
-    named = {tables.column_name(column): column for column in columns}
-    found = {
-        f: [named[n] for n in names.replace("_", "").split() if n in named]
-        for f, names in _FIELDS.items()
-    }
-    return {field: matches[0] for field, matches in found.items() if matches}
+SCHEMA = columns.Schema(
+    fields={
+        "text": [columns.TEXT],
+        "video": [columns.VIDEO, "clip", "video_id"],
+        "features": ["features feature features_path feature_path features_file feature_file"],
+        **columns.TIMES,
+        "id": ["id", "clip_id", "segment_id", "utterance_id", "image", "image_id"],
+        "split": ["split", "subset", "set"],
+        "source_id": ["source_id"],
+        "word_times": ["word_times"],
+        "word_offsets": ["word_offsets"],
+    },
+    required=[["text"]],
+    numbered=["text"],
+    also_chosen_as={"text": "texts"},
+)
 
 
-def find_header(source: Source) -> tables.Header | None:
-    return tables.find_header(source, lambda columns: "texts" in fields(tuple(columns)))
+def names_media(table: Table) -> bool:
+    return "video" in table.columns or "features" in table.columns
 
 
-def _string(value: Any, field: str, where: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-        raise UserError(f"{where}: {field} must be a string, not {value!r:.40}.")
-    return "" if value is None else str(value).strip()
-
-
-def _time(value: Any, where: str, decimal_comma: bool) -> float | None:
-    if value is None or not str(value).strip():
-        return None
-    if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", str(value)):
-        raise UserError(
-            f"{where}: the comma in the time {value!r} may mark decimals or thousands. "
-            "Write decimals with a point, and thousands with nothing."
-        )
-    return rows.seconds(value, where)
-
-
-def _list(value: Any, where: str) -> Any:
-    """A table's cell holds a list as JSON."""
-    if isinstance(value, str) and re.fullmatch(r'\[\s*["\d[].*["\d\]]\s*\]', value, re.DOTALL):
-        return files.parse_json(value, f"{where}, the list in a cell")
-    return value
-
-
-def _word_times(value: Any, texts: Sequence[str], where: str) -> list[list[float]]:
-    if not value:
+def _for_each_text(record: Record, field: str, texts: Sequence[str]) -> list[list[Any]]:
+    """A list for each text. A row with one text may give its list alone."""
+    value = records.as_list(record.value(field))
+    if not value or value != value:
         return []
     lists = value if isinstance(value, list) and isinstance(value[0], list) else [value]
-    if len(lists) != len(texts) or not all(
-        isinstance(times, list) and len(times) in (0, len(text.split()))
-        for times, text in zip(lists, texts, strict=True)
-    ):
-        raise UserError(f"{where}: word_times must list one time for each word of each text.")
-    return [[rows.seconds(time, where) for time in times] for times in lists]
+    if len(lists) != len(texts) or not all(isinstance(item, list) for item in lists):
+        raise UserError(f"{record.where}: {field} must list one number for each word of each text.")
+    return lists
 
 
-def _row(entry: Mapping[str, Any], where: str, default_id: str, decimal_comma: bool) -> Row:
-    columns = fields(tuple(entry))
-    if "texts" not in columns:
-        raise UserError(
-            f"{where}: there is no text or texts, only {', '.join(entry) or 'nothing'}."
-        )
-    values = {field: entry[column] for field, column in columns.items()}
-    texts = values["texts"]
-    if columns["texts"].lower().endswith("s"):
-        texts = _list(texts, where)
-    texts = [_string(t, "a text", where) for t in (texts if isinstance(texts, list) else [texts])]
-    name, video, features, split, source_id = (
-        _string(values.get(field), field, where)
-        for field in ("id", "video", "features", "split", "source_id")
+def _with_word_times(row: Row, record: Record) -> Row:
+    starts = _for_each_text(record, "word_times", row.texts)
+    if not starts:
+        return row
+    offsets = _for_each_text(record, "word_offsets", row.texts)
+    word_times = []
+    for index, text in enumerate(row.texts):
+        cuts = offsets[index] if offsets else []
+        inside = all(isinstance(cut, int) and 0 <= cut < len(text) for cut in cuts)
+        if cuts and not (inside and cuts == sorted(set(cuts)) and text == " ".join(text.split())):
+            raise UserError(
+                f"{row.where}: word_offsets must be rising positions in a text with single spaces."
+            )
+        if len(starts[index]) not in (0, len(rows.timed_words(text, cuts))):
+            raise UserError(
+                f"{row.where}: word_times must list one time for each word of each text."
+            )
+        word_times.append([times.seconds(time, row.where) for time in starts[index]])
+    return row._replace(word_times=word_times, word_offsets=offsets)
+
+
+def _fill_down(row: Row, above: Row, table: Table) -> Row:
+    """A spreadsheet saves merged cells as one value with blanks below it."""
+    column = table.columns["video" if "video" in table.columns else "features"][0]
+    if column.option == "optional":
+        return row
+    timed = bool(row.start) or row.end is not None
+    if column.option != "fill":
+        if not table.layout:
+            return row  # Only a spreadsheet has merged cells.
+        if not timed:
+            field = "video" if "video" in table.columns else "features"
+            raise UserError(
+                f"{row.where}: {column.name!r} is blank. If the row belongs to the video above it, "
+                f"as with merged cells, give --columns={field}={column.name}:fill. If it has no "
+                f"video, give --columns={field}={column.name}:optional."
+            )
+    if not timed:
+        row = row._replace(id=row.id or above.id, start=above.start, end=above.end)
+    return row._replace(
+        media=above.media,
+        split=row.split or above.split,
+        source_id=row.source_id or above.source_id,
     )
-    span = [values.get(field) for field in ("start", "end", "duration")]
-    # Beside a real time, "n/a" stands for a time that was lost, and not for the video's edge.
-    if all(str(value).strip().lower() in _PLACEHOLDERS for value in span[:2]):
-        span = [None] * 3
-    start, end, duration = (_time(value, where, decimal_comma) for value in span)
-    if end is None and start is not None and duration is not None:
-        end = round(start + duration, 6)
-    start = start or 0.0
-    if end is not None and end < start:
-        raise UserError(f"{where}: the end ({end:g} s) is before the start ({start:g} s).")
-    media = (features or video).replace("\\", "/")
-    if not name:
-        name = rows.segment_id(media, start, end) if media else default_id
-    elif not media:
-        source_id = source_id or name
-    times = _word_times(_list(values.get("word_times"), where), texts, where)
-    split = rows.split_name(split, where)
-    return Row(where, name, texts, media, start, end, split, source_id, times)
 
 
-def _note_ignored(source: Source, columns: Iterable[str]) -> None:
-    columns = tuple(columns)
-    if ignored := [c for c in columns if c and c not in fields(columns).values()]:
-        source.note(f"{source.path}: ignoring {', '.join(ignored)}.")
+def _row(record: Record) -> Row:
+    media = record.string("features") or record.string("video")
+    start, end = record.span()
+    row = Row(
+        where=record.where,
+        id=record.string("id"),
+        texts=record.strings("text"),
+        media=media.replace("\\", "/"),
+        start=start,
+        end=end,
+        split=split_names.in_cell(record.string("split"), record.where),
+        source_id=record.string("source_id"),
+    )
+    return _with_word_times(row, record) if "word_times" in record.columns else row
 
 
-def _entries(source: Source) -> Iterator[tuple[str, Any]]:
-    first = next(source.numbered(), ("", ""))[1].lstrip()
-    if first.startswith("[") and source.suffix not in (".csv", ".tsv"):
-        for number, entry in enumerate(source.json, 1):
-            yield f"{source.path}, entry {number}", entry
-    elif first.startswith("{") or source.suffix in (".jsonl", ".ndjson"):
-        for number, line in enumerate(source.lines(), 1):
-            if line.strip():
-                yield f"{source.path}, line {number}", files.parse_json(line, source.path, number)
-    elif header := find_header(source):
-        yield from tables.read(source, header)
-    elif first:
-        raise UserError(
-            f"{source.path} has no header with a column called text or caption. Add a first line "
-            "such as video,start,end,text. For plain sentences, give --format=text."
-        )
+def _check(table: Table) -> None:
+    table.check_columns()
+    # Without media or ids to find it by, times change nothing.
+    if names_media(table) or "id" in table.columns:
+        table.require_known_times()
+    ignored = list(table.unused())
+    if ignored:
+        table.source.note(f"{table.source.path}: ignoring {columns.listed(ignored)}.")
 
 
 def read(source: Source) -> Iterator[Row]:
-    header = find_header(source) if source.suffix not in (".json", ".jsonl") else None
-    decimal_comma = header is not None and header.separator == ";"
+    table = Table(source, SCHEMA)
+    _check(table)
     prefix = os.path.basename(source.path)
-    for number, (where, entry) in enumerate(_entries(source), 1):
-        if not isinstance(entry, dict):
-            raise UserError(f'{where}: a row must be an object, such as {{"text": "a cat"}}.')
-        if number == 1:
-            _note_ignored(source, entry)
-        yield _row(entry, where, f"{prefix}:{number}", decimal_comma)
+    above = None
+    filled = 0
+    for number, record in enumerate(table, 1):
+        row = _row(record)
+        if above and not row.media and any(row.texts):
+            row = _fill_down(row, above, table)
+            filled += bool(row.media)
+        if row.media:
+            above = row
+            if not row.id:
+                row = row._replace(id=rows.segment_id(row.media, row.start, row.end))
+        elif row.id:
+            row = row._replace(source_id=row.source_id or row.id)
+        else:
+            row = row._replace(id=f"{prefix}:{number}")
+        yield row
+    if filled:
+        source.note(f"{source.path}: {filled:,} rows with a blank video take the one above them.")
 
 
 def read_text(source: Source) -> Iterator[Row]:

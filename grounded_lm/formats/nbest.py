@@ -1,29 +1,52 @@
-"""Reads a recogniser's n-best lists, in five layouts that are told apart by their content."""
+"""A recogniser's n-best lists, in layouts that are told apart by their content."""
 
-import collections
 import dataclasses
-import glob
-import math
-import os
-import re
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from grounded_lm import limits
 from grounded_lm.errors import UserError
-from grounded_lm.formats import archives
-from grounded_lm.formats.archives import Span
-from grounded_lm.storage import files
+from grounded_lm.formats import archives, columns, json_rows, records, rows, suffixes, transcripts
+from grounded_lm.formats.archives import Scored
+from grounded_lm.formats.records import Record
+from grounded_lm.formats.rows import Source
+from grounded_lm.formats.tables import Table
+from grounded_lm.formats.times import Span
 
-_Scored = list[tuple[str, float]]
+ID = ("id", "utterance_id utt_id utterance utt", "segment_id key name")
+RECORDING = (f"clip recording recording_id {columns.VIDEO}", "video_id")
+REFERENCE = "reference ref ground_truth"
+_TEXT = ("hypothesis hyp", "text transcript transcription sentence", "lexical")
+_SCORE = ("score scores", "log_prob log_probability", "confidence")
+
+# A row is a whole list, or one hypothesis.
+_SCHEMA = columns.Schema(
+    fields={
+        "hypotheses": ["hypotheses alternatives nbest"],
+        "text": _TEXT,
+        "score": _SCORE,
+        "id": ID,
+        "reference": [REFERENCE],
+        "video": RECORDING,
+        **columns.TIMES,
+    },
+    required=[["hypotheses", "text"], ["hypotheses", "score"]],
+    order=["text", "score"],
+)
+_HYPOTHESIS = columns.Schema(
+    fields={"text": _TEXT, "score": _SCORE, "words": ["words", "result"]},
+    required=[["text"], ["score"]],
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Utterance:
     id: str
-    hypotheses: _Scored  # (text, score), where a higher score is better.
+    hypotheses: Scored  # (text, score), where a higher score is better.
     reference: str | None = None
     span: Span | None = None
+    # By a hypothesis's text: the second of the recording at which each of `text.split()` starts.
+    word_times: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
 
     @property
     def place(self) -> Span:
@@ -40,161 +63,143 @@ class Utterance:
         return [score for _, score in self.hypotheses] or [0.0]
 
 
-def _score(value: Any, where: str) -> float:
-    """Accepts ESPnet's `tensor(-3.2, device='cuda:0')`, and infinity for a lost hypothesis."""
-    tensor = re.fullmatch(r"tensor\(([^,]+)(,.*)?\)", str(value).strip())
-    try:
-        score = float(tensor[1] if tensor else str(value))
-    except ValueError:
-        score = math.nan
-    if math.isnan(score):
-        raise UserError(f"{where}: the score {value!r} is not a number such as -3.2.")
-    return score
+def span_of(record: Record, recording: str) -> Span:
+    start, end = record.span()
+    if start == end:
+        raise UserError(f"{record.where}: {start:g} to {end:g} is not a span. Give it a length.")
+    return Span(recording, start, end)
 
 
-def _hypotheses(items: Any, where: str) -> _Scored:
-    if not isinstance(items, list) or not all(
-        isinstance(item, dict) and isinstance(item.get("text"), str) and "score" in item
-        for item in items
-    ):
-        raise UserError(f'{where}: expected a list of hypotheses, each with "text" and "score".')
-    return [(item["text"], _score(item["score"], where)) for item in items]
+class _ListReader:
+    """Reads the lists in one file. Word times stay in the texts, as stamps."""
 
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._is_delimited = False
+        self._matches: dict[tuple[str, ...], dict[str, list[columns.Column]]] = {}
 
-def _from_object(row: Any, where: str) -> Utterance:
-    if not isinstance(row, dict) or row.get("id") is None or "hypotheses" not in row:
-        raise UserError(f'{where}: expected an object with "id" and "hypotheses".')
-    clip = row.get("clip")
-    span = None if clip is None else Span.parse(str(clip), row.get("start"), row.get("end"), where)
-    hypotheses = _hypotheses(row["hypotheses"] or [], where)
-    return Utterance(str(row["id"]), hypotheses, archives.text_at(row, "reference", where), span)
+    def _record(self, item: dict[str, Any], where: str) -> Record:
+        names = tuple(item)
+        if names not in self._matches:
+            source = self._source
+            self._matches[names] = columns.match(_HYPOTHESIS, names, source.columns, where)
+            if source.usage:
+                source.usage.add(
+                    f"a hypothesis in {source.path}", _HYPOTHESIS, names, source.columns
+                )
+        return Record(where, list(item.values()), self._matches[names])
 
+    def hypotheses(self, items: Any, scores: Any, where: str) -> Scored:
+        """Each item is an object, a pair of text and score, or a text with a place in `scores`."""
+        if isinstance(items, list) and isinstance(scores, list) and len(items) == len(scores):
+            items = [[item, score] for item, score in zip(items, scores, strict=True)]
+        found = []
+        for item in items if isinstance(items, list) else [items]:
+            if isinstance(item, list) and len(item) == 2:
+                item = {"text": item[0], "score": item[1]}
+            if not isinstance(item, dict):
+                raise UserError(
+                    f'{where}: expected a list of hypotheses, each with "text" and "score".'
+                )
+            record = self._record(item, where)
+            text = transcripts.stamped(record.string("text"), record.value("words"), where)
+            found.append((text, archives.score(record.value("score"), where)))
+        return found
 
-def _mlm_scoring(path: str) -> Iterator[Utterance]:
-    content = files.read_json(path)
-    for id, entry in content.items():
-        where = f"{path}, utterance {id!r}"
-        if not isinstance(entry, dict):
-            raise UserError(
-                f'{where}: expected "hyp_1", "hyp_2" and so on. If this is JSON Lines, give each '
-                'utterance one line, with "id" and "hypotheses".'
+    def _utterance(self, record: Record, id: str, hypotheses: Scored) -> Utterance:
+        reference = None if record.value("reference") is None else record.string("reference")
+        if reference == "" and self._is_delimited:
+            reference = None  # An empty cell, where JSON can tell "" from null.
+        recording = record.string("video")
+        has_times = any(record.value(field) not in (None, "") for field in ("start", "end"))
+        span = span_of(record, recording or id) if recording or has_times else None
+        return Utterance(id, hypotheses, reference, span)
+
+    def _whole_lists(self, table: Table) -> Iterator[Utterance]:
+        """Without ids, as from Vosk, the lists are named after their file."""
+        for number, record in enumerate(table, 1):
+            id = record.string("id")
+            if not id and "id" in table.columns:
+                raise UserError(f'{record.where}: expected an "id" for these hypotheses.')
+            if not id:
+                id = self._source.stem if number == 1 else f"{self._source.stem}~{number}"
+            if "hypotheses" not in record.columns:
+                raise UserError(f'{record.where}: expected a list of "hypotheses".')
+            items = records.as_list(record.value("hypotheses")) or []
+            found = self.hypotheses(items, records.as_list(record.value("score")), record.where)
+            yield self._utterance(record, id, found)
+
+    def _single_hypotheses(self, table: Table) -> Iterator[Utterance]:
+        """Rows that share an id are one list. Without ids, as from NeMo, all are one, unnamed."""
+        lists: dict[str, Utterance] = {}
+        for record in table:
+            id = record.string("id")
+            if not id and "id" in table.columns:
+                raise UserError(f"{record.where}: the id is blank. Give each row its id.")
+            if id not in lists:
+                lists[id] = self._utterance(record, id, [])
+            value = record.value("score")
+            if record.decimal_comma:
+                value = value.replace(",", ".")
+            lists[id].hypotheses.append(
+                (record.string("text"), archives.score(value, record.where))
             )
-        ranks = sorted((key for key in entry if key != "ref"), key=lambda key: (len(key), key))
-        items = [entry[key] for key in ranks if key.startswith("hyp_")]
-        if ranks and not items:
-            raise UserError(f'{where}: expected "hyp_1", "hyp_2" and so on, not {ranks[0]!r}.')
-        yield Utterance(id, _hypotheses(items, where), archives.text_at(entry, "ref", where))
+        yield from lists.values()
+
+    def _mlm_scoring(self, content: dict[str, Any]) -> Iterator[Utterance]:
+        """Each id maps to hyp_1, hyp_2 and so on, or simply to its list."""
+        for id, entry in content.items():
+            where = f"{self._source.path}, utterance {id!r}"
+            if isinstance(entry, list):
+                yield Utterance(id, self.hypotheses(entry, None, where))
+                continue
+            ranks = [key for key in entry if key.startswith("hyp_")]
+            ranks.sort(key=lambda key: (len(key), key))
+            reference = entry.get("ref")
+            if (not ranks and entry.keys() - {"ref"}) or not isinstance(reference, str | None):
+                raise UserError(
+                    f'{where}: expected "hyp_1", "hyp_2" and so on, and a "ref" string.'
+                )
+            items = [entry[key] for key in ranks]
+            yield Utterance(id, self.hypotheses(items, None, where), reference)
+
+    def read(self) -> Iterator[Utterance]:
+        source = self._source
+        is_json = source.suffix not in suffixes.PARQUET_SUFFIXES and json_rows.is_json(source)
+        content = json_rows.document(source) if is_json else None
+        if _maps_ids(content, source):
+            return self._mlm_scoring(content)
+        table = Table(source, _SCHEMA)
+        self._is_delimited = table.layout is not None
+        table.check_columns()
+        if "video" in table.columns:
+            table.require_known_times()
+        if "hypotheses" in table.columns:
+            return self._whole_lists(table)
+        return self._single_hypotheses(table)
 
 
-def _nemo(path: str, manifest: str | None) -> Iterator[Utterance]:
-    rows = []
-    for where, line in archives.lines(path):
-        text, tab, score = line.rstrip().rpartition("\t")
-        if not tab:
-            raise UserError(f"{where}: expected JSON, or NeMo's text, tab and score.")
-        rows.append((text, _score(score, where)))
-    if manifest is None:
-        raise UserError(f"{path} has NeMo's layout, which names no utterances. Give its manifest.")
-    ids = list(archives.read_references(manifest))
-    if len(rows) % len(ids):
+def _maps_ids(content: Any, source: Source) -> bool:
+    if not isinstance(content, dict) or not content or content.keys() == {"results"}:
+        return False
+    if columns.candidates(_SCHEMA, list(content), source.columns):
+        return False
+    return all(isinstance(entry, dict | list) for entry in content.values())
+
+
+def read(source: Source, acoustic_scale: float = 1.0, costs: bool = False) -> list[Utterance]:
+    """The lists as they are written. NeMo's rows come as one list with the id ""."""
+    if not source.is_folder:
+        if source.suffix not in suffixes.PARQUET_SUFFIXES and not source.head:
+            raise UserError(f"{source.path} is empty.")
+        return list(_ListReader(source).read())
+    lists = archives.read_lists(source, acoustic_scale, costs)
+    if lists:
+        return [Utterance(id, hypotheses) for id, hypotheses in lists.items()]
+    paths = [path for path in source.contents if rows.suffix(path) in suffixes.JSON_SUFFIXES]
+    if not paths:
         raise UserError(
-            f"the {len(rows):,} rows of {path} do not divide evenly among the {len(ids):,} "
-            f"utterances of {manifest}. Give the manifest that was decoded."
+            f"{source.path} holds neither Kaldi's text with ac_cost and lm_cost, nor ESPnet's "
+            "1best_recog, nor JSON files."
         )
-    size = len(rows) // len(ids)
-    for index, id in enumerate(ids):
-        yield Utterance(id, rows[index * size : (index + 1) * size])
-
-
-def _scored_archive(folder: str, scales: dict[str, float]) -> Iterator[tuple[str, str, float]]:
-    """Yields each key of the archive `text` with its text and its sum of scaled scores."""
-    texts = archives.read_archive(os.path.join(folder, "text"))
-    scores = {name: archives.read_archive(os.path.join(folder, name)) for name in scales}
-    for name, archive in scores.items():
-        if odd := texts.keys() ^ archive.keys():
-            raise UserError(f"{folder}: only one of text and {name} has the key {min(odd)!r}.")
-    for key, (text, _) in texts.items():
-        yield key, text, sum(scale * _score(*scores[name][key]) for name, scale in scales.items())
-
-
-def _espnet(ranks: list[str]) -> Iterator[tuple[str, int, str, float]]:
-    for folder in ranks:
-        rank = int(os.path.basename(folder).removesuffix("best_recog"))
-        for key, text, score in _scored_archive(folder, {"score": 1.0}):
-            yield key, rank, text, score
-
-
-def _kaldi(folder: str, acoustic_scale: float) -> Iterator[tuple[str, int, str, float]]:
-    costs = {"ac_cost": -acoustic_scale, "lm_cost": -1.0}
-    scales = {n: scale for n, scale in costs.items() if files.exists(os.path.join(folder, n))}
-    if not scales:
-        raise UserError(
-            f"{folder} holds neither Kaldi's text with ac_cost and lm_cost, nor ESPnet's "
-            "1best_recog."
-        )
-    for key, text, score in _scored_archive(folder, scales):
-        id, _, rank = key.rpartition("-")
-        if not id or not rank.isdecimal():
-            raise UserError(f"{folder}/text: the key {key!r} is not of the form UTTERANCE-N.")
-        yield id, int(rank), text, score
-
-
-def _folder(path: str, acoustic_scale: float) -> Iterator[Utterance]:
-    # ESPnet's parallel jobs each write a folder output.N.
-    found = glob.glob(os.path.join(glob.escape(path), "**", "*best_recog"), recursive=True)
-    ranks = sorted(f for f in found if re.fullmatch(r"\d+best_recog", os.path.basename(f)))
-    lists: dict[str, dict[int, tuple[str, float]]] = collections.defaultdict(dict)
-    for id, rank, text, score in _espnet(ranks) if ranks else _kaldi(path, acoustic_scale):
-        if rank in lists[id]:
-            raise UserError(f"{path} has hypothesis {rank} of {id!r} twice. Give one decoding.")
-        lists[id][rank] = (text, score)
-    for id, ranked in lists.items():
-        yield Utterance(id, [ranked[rank] for rank in sorted(ranked)])
-
-
-def _utterances(path: str, references: str | None, acoustic_scale: float) -> Iterable[Utterance]:
-    if os.path.isdir(path):
-        return _folder(path, acoustic_scale)
-    first = archives.first_line(path)
-    if not first.startswith(("{", "[{")) and first != "[":
-        return _nemo(path, references)
-    if first.startswith("{") and not re.search(r'"hypotheses"\s*:', first):
-        return _mlm_scoring(path)
-    return (_from_object(row, where) for where, row in archives.json_objects(path))
-
-
-def read(path: str, references: str | None = None, acoustic_scale: float = 1.0) -> list[Utterance]:
-    """Reads lists in their given order. Follow with `best_first`.
-
-    `references` is a Kaldi text archive or a NeMo manifest. An utterance that only it names gets
-    an empty list, so that its words count as deleted.
-    """
-    utterances: dict[str, Utterance] = {}
-    for utterance in _utterances(path, references, acoustic_scale):
-        if utterances.setdefault(utterance.id, utterance) is not utterance:
-            raise UserError(f"{path} lists the utterance {utterance.id!r} twice.")
-        if len(utterance.hypotheses) > limits.MAX_HYPOTHESES:
-            raise UserError(
-                f"{path}: {utterance.id!r} has {len(utterance.hypotheses):,} hypotheses. "
-                f"Keep the best {limits.MAX_HYPOTHESES:,}."
-            )
-    if not utterances:
-        raise UserError(f"{path} holds no n-best lists.")
-    if references:
-        truths = archives.read_references(references)
-        if not truths.keys() & utterances.keys():
-            raise UserError(f"{references} has none of the utterance ids of {path}.")
-        for id, text in truths.items():
-            utterance = utterances.get(id, Utterance(id, []))
-            utterances[id] = dataclasses.replace(utterance, reference=text)
-    return list(utterances.values())
-
-
-def best_first(utterance: Utterance, costs: bool = False) -> Utterance:
-    """Sorts by score, keeps the best of duplicates and drops hypotheses with an infinite score."""
-    scored = [(" ".join(t.split()), -s if costs else s) for t, s in utterance.hypotheses]
-    best: dict[str, float] = {}
-    for text, score in sorted(scored, key=lambda pair: -pair[1]):
-        if math.isfinite(score):
-            best.setdefault(text, score)
-    return dataclasses.replace(utterance, hypotheses=list(best.items()))
+    return list(itertools.chain.from_iterable(read(source.at(path)) for path in paths))

@@ -1,17 +1,29 @@
-"""Recognising a source's format, and reading it with the right reader."""
+"""Reading the source of `prepare`, a file or a folder, with the right reader."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Callable, Iterator
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import benchmarks, cues, manifest, rows, subtitles
+from grounded_lm.formats import (
+    benchmarks,
+    feature_files,
+    json_rows,
+    manifest,
+    recognition,
+    rows,
+    split_names,
+    subtitles,
+    suffixes,
+)
+from grounded_lm.formats.recognition import DATASET
 from grounded_lm.formats.rows import Row, Source
-from grounded_lm.formats.suffixes import VIDEO_SUFFIXES
 from grounded_lm.storage import files
 
-DATASET = "dataset"
-READERS = {
+_Reader = Callable[[Source], Iterator[Row]]
+# As --format, each of these means subtitles, and settles which of a video's files is read.
+_SUBTITLE_KINDS = [suffix[1:] for suffix in suffixes.SUBTITLE_SUFFIXES + suffixes.TABLE_SUFFIXES]
+READERS: dict[str, _Reader] = {
     "manifest": manifest.read,
     "text": manifest.read_text,
     "subtitles": subtitles.read,
@@ -26,105 +38,40 @@ READERS = {
     "mvad": benchmarks.read_mvad,
 }
 NAMES = (*READERS, DATASET)
-_ANNOTATIONS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", *subtitles.SUFFIXES)
-_FILES_SAMPLED = 20
+_WITH_COLUMNS = ("manifest", "subtitles", "howto100m", "msvd", *_SUBTITLE_KINDS)
+_MEDIA_SUFFIXES = (*suffixes.VIDEO_SUFFIXES, *suffixes.IMAGE_SUFFIXES, *feature_files.SUFFIXES)
 
 
-def _json_format(source: Source) -> str:
-    head = [line.strip() for _, line in itertools.islice(source.numbered(), 2)]
-    if len(head) == 2 and all(line[0] + line[-1] == "{}" for line in head):
-        return "manifest"  # JSON Lines under another name.
-    content = source.json
-    if cues.is_whisper(content):
-        return "subtitles"
-    if not content or not isinstance(content, list | dict):
-        return ""
-    first = content[0] if isinstance(content, list) else next(iter(content.values()))
-    inner = set(first) if isinstance(first, dict) else set()
-    if isinstance(content, list):
-        if {"id", "label", "template"} <= inner:
-            return "something-something"
-        return "manifest" if "texts" in manifest.fields(tuple(inner)) else ""
-    signs = {
-        "msrvtt": {"videos", "sentences"} <= content.keys(),
-        "youcook2": "database" in content,
-        "activitynet": {"timestamps", "sentences"} <= inner,
-        "howto100m": {"start", "end", "text"} <= inner,
-    }
-    return next((name for name, found in signs.items() if found), "")
-
-
-def _file_format(source: Source) -> str:
-    """The format's name, or nothing."""
-    if source.suffix in VIDEO_SUFFIXES:
-        return "subtitles"
-    if source.suffix in (".jsonl", ".ndjson"):
-        return "manifest"
-    if source.suffix == ".json":
-        return _json_format(source)
-    if source.suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(f"{source.path} is a workbook. Save its sheet as CSV (UTF-8).")
-    head = [line for _, line in itertools.islice(source.numbered(), 3)]
-    if source.suffix in subtitles.SUFFIXES:
-        return "mvad" if benchmarks.MVAD_CUE.match("\n".join(head)) else "subtitles"
-    if head and benchmarks.LSMDC_LINE.fullmatch(head[0].rstrip()):
-        return "lsmdc"
-    header = manifest.find_header(source)
-    found = set(manifest.fields(tuple(header.columns))) if header else set()
-    if header and set(header.columns) >= benchmarks.MSVD_COLUMNS:
-        return "msvd"
-    if found == {"start", "end", "texts"} and header and sum(map(bool, header.columns)) == 3:
-        return "howto100m"
-    # Prose may hold a line like "text, video". A table in a .txt file starts with its header.
-    tabled = (
-        header is not None and len(found) > 1 and (header.line == 1 or header.separator == "\t")
-    )
-    return "manifest" if source.suffix in (".csv", ".tsv") or tabled else "text"
-
-
-def _annotations(source: Source) -> Iterator[Source]:
-    return (source.at(path) for path in source.contents if path.lower().endswith(_ANNOTATIONS))
-
-
-def _folder_format(source: Source) -> str:
-    if files.is_file(f"{source.path}/dataset.json"):
-        return DATASET
-    if files.is_file(f"{source.path}/{benchmarks.MSVD_SENTENCES['train']}"):
-        return "msvd"
-    if first := next((f for f in _annotations(source) if f.suffix in subtitles.SUFFIXES), None):
-        return _file_format(first)
-    found = set()
-    for file in itertools.islice(_annotations(source), _FILES_SAMPLED):
-        with contextlib.suppress(UserError):  # Not every file in a folder is meant for us.
-            found.add(_file_format(file))
-    if len(known := found - {"", "text"}) > 1:
-        raise UserError(
-            f"{source.path} holds files in several formats ({', '.join(sorted(known))}). "
-            "Give one file as --source, or choose with --format."
-        )
-    if known:
-        return known.pop()
-    if any(path.lower().endswith(VIDEO_SUFFIXES) for path in source.contents):
-        return "subtitles"
-    return "text" if "text" in found else ""
+def _recognised(source: Source) -> str:
+    if source.is_folder:
+        return recognition.folder_format(source)
+    return recognition.file_format(source, subtitles.video_keys(source.contents))
 
 
 def recognise(source: Source, name: str = "") -> str:
     """Checks the source, and gives its format: `name`, or else the one that it plainly has."""
-    if name and name not in NAMES:
+    if name and name not in (*NAMES, *_SUBTITLE_KINDS):
         raise UserError(f"there is no format {name!r}. Choose from {', '.join(NAMES)}.")
     if not source.is_folder and not files.is_file(source.path):
         raise UserError(f"{source.path} does not exist, or is not a regular file. Check the path.")
-    name = name or (_folder_format(source) if source.is_folder else _file_format(source))
+    if f".{name}" in suffixes.TABLE_SUFFIXES and source.suffix == f".{name}":
+        name = ""  # --format=csv for a CSV file says nothing of what the file holds.
+    name = name or _recognised(source)
     if not name:
         raise UserError(
             f"the format of {source.path} is not one that can be recognised. "
             f"Give --format, from {', '.join(NAMES)}."
         )
+    if source.columns and name not in _WITH_COLUMNS:
+        raise UserError(f"--columns names the columns of a table, but {source.path} is {name}.")
     return name
 
 
-def _read(source: Source, name: str) -> Iterator[Row]:
+def _read_file(source: Source, name: str) -> Iterator[Row]:
+    if name in ("manifest", "text"):
+        yield from READERS[name](source)
+        return
+    # The readers of published layouts index their files freely.
     try:
         for row in READERS[name](source):
             if not all(isinstance(value, str) for value in (row.id, *row.texts)):
@@ -135,19 +82,111 @@ def _read(source: Source, name: str) -> Iterator[Row]:
         raise UserError(f"{source.path} is not laid out as {name} files are: {cause}.") from error
 
 
+def _files_in_format(source: Source, name: str) -> list[str]:
+    """The files of a folder that a reader takes. A note names the others."""
+    videos = subtitles.video_keys(source.contents)
+    paths, skipped = [], []
+    for path in recognition.annotations(source):
+        file = source.at(path)
+        try:
+            found = recognition.file_format(file, videos)
+        except UserError:
+            # A file of the kind that is being read must not be lost to a slip in it.
+            found = name if _is_of_a_kind(file, name) else ""
+        if found == "subtitles" and name == "howto100m" and file.suffix == ".csv":
+            found = name
+        if READERS.get(found) is READERS[name] or (name, file.suffix) == ("text", ".txt"):
+            paths.append(path)
+        else:
+            skipped.append(source.inside(path))
+    if skipped:
+        source.note(f"{source.path}: skipping what is not {name}: {rows.some(skipped)}.")
+    return paths
+
+
+def _is_of_a_kind(file: Source, name: str) -> bool:
+    if name == "mvad":
+        return file.suffix == ".srt"
+    if file.suffix == ".json":
+        return name not in ("text", "lsmdc", "mpii-md") and not _is_json(file)
+    return name in ("manifest", "howto100m") and file.suffix in suffixes.TABLE_SUFFIXES
+
+
+def _is_json(file: Source) -> bool:
+    try:
+        json_rows.document(file)
+    except UserError:
+        return False
+    return True
+
+
+class _Folder:
+    """Reads the files of a folder as one source."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+        self._first_file: dict[int, str] = {}  # By the hash of a row's video, times and texts.
+
+    @functools.cached_property
+    def _with_media(self) -> set[str]:
+        """The folders that have media in or below them."""
+        found = set()
+        for path in self._source.contents:
+            folder = os.path.dirname(self._source.inside(path))
+            while folder and folder not in found and path.lower().endswith(_MEDIA_SUFFIXES):
+                found.add(folder)
+                folder = os.path.dirname(folder)
+        return found
+
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        return set(map(self._source.inside, self._source.contents))
+
+    def _from_root(self, row: Row, inside: str) -> Row:
+        """A manifest among media names those. One in a folder of annotations starts at the root."""
+        media = row.media
+        if media and not os.path.isabs(media) and not files.is_remote(media):
+            beside = os.path.normpath(f"{inside}/{media}")
+            if beside in self._paths or (inside in self._with_media and media not in self._paths):
+                media = beside
+        return row._replace(id=f"{inside}/{row.id}", media=media)
+
+    def _file_rows(self, path: str, split: str) -> Iterator[Row]:
+        inside = os.path.dirname(self._source.inside(path))
+        count = repeated = 0
+        earlier = ""
+        for row in _read_file(self._source.at(path), self._name):
+            if inside and self._name in ("manifest", "text"):
+                row = self._from_root(row, inside)
+            if row.media and self._name != "howto100m":
+                content = hash((row.media, row.start, row.end, *row.texts))
+                first = self._first_file.setdefault(content, path)
+                if first != path:
+                    repeated, earlier = repeated + 1, first
+            count += 1
+            yield row._replace(split=split) if split and not row.split else row
+        if 2 * repeated > count:
+            raise UserError(
+                f"{path} repeats the rows of {earlier}, so each would count twice. Give --source "
+                "a file or a folder that has one copy."
+            )
+
+    def rows(self) -> Iterator[Row]:
+        paths = _files_in_format(self._source, self._name)
+        # These files are named after videos and films, which may be called anything.
+        by_file = self._name not in ("howto100m", "mvad")
+        published = self._name not in ("manifest", "text", "howto100m")
+        splits = split_names.in_paths(self._source, paths, by_file, published)
+        for path in paths:
+            yield from self._file_rows(path, splits[path])
+
+
 def read(source: Source, name: str) -> Iterator[Row]:
     """Reads a file, or each file of that format in a folder, whose name may give its split."""
-    if not source.is_folder or name in ("subtitles", "msvd"):
-        yield from _read(source, name)
-        return
-    for file in _annotations(source):
-        if READERS.get(_file_format(file)) is READERS[name]:
-            # These files are named after videos and films, which may be called anything.
-            split = "" if name in ("howto100m", "mvad") else rows.split_in_name(file.path)
-            inside = file.folder[len(source.path) :].lstrip("/")
-            for row in _read(file, name):
-                if inside and name in ("manifest", "text"):
-                    beside = f"{file.folder}/{row.media}"
-                    media = beside if row.media and files.is_file(beside) else row.media
-                    row = row._replace(id=f"{inside}/{row.id}", media=media)
-                yield row._replace(split=row.split or split)
+    if name in _SUBTITLE_KINDS:
+        return subtitles.read(source, only=f".{name}")
+    if name == "subtitles":
+        return subtitles.read(source)
+    if source.is_folder and name != "msvd":
+        return _Folder(source, name).rows()
+    return _read_file(source, name)

@@ -1,95 +1,173 @@
-"""CSV and TSV as spreadsheets and people save them."""
+"""The one reader of tables: CSV, TSV, JSON, JSON Lines, Parquet and Kaldi's archives."""
 
-import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from grounded_lm.errors import UserError
+from grounded_lm.formats import columns, delimited, json_rows, records, suffixes, times
+from grounded_lm.formats.columns import Column, Schema
+from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Source
+from grounded_lm.storage import files
 
-_SEPARATORS = "\t,;|"
-_HEADER_WITHIN = 30  # Lines. A title or notes may come first.
+_SAMPLE_ROWS = 1_000
+# Words that, in a column's name, suggest a place in the video, and words that rule that out.
+_TIME_WORDS = re.compile(
+    r"(start|begin|end|stop|finish|time|onset|offset|segment|span|interval|range|moment|window)"
+    r"(s|ed|ing|frames?|stamps?|codes?|times?)?\d*|from|to|until|in|out|tc|t[0-2]?|ts|te|"
+    r"sec(ond)?s?|ms|frames?"
+)
+_COUNTING_WORDS = {"id", "num", "number", "count", "total", "n", "rate", "index", "idx", "size"}
+_COUNTING_WORDS |= {"width", "height", "created", "updated", "upload", "annotation", "work"}
 
-
-class Header(NamedTuple):
-    line: int
-    separator: str
-    columns: list[str]
-
-
-def column_name(cell: str) -> str:
-    """Maps "Start Time (s)", "start_time" and "startTime" to "starttime"."""
-    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", cell.lower())
-
-
-def find_header(source: Source, is_header: Callable[[Sequence[str]], bool]) -> Header | None:
-    """The first line that, at some separator, gives columns that `is_header` accepts."""
-    lone = None
-    for number, line in enumerate(itertools.islice(source.lines(), _HEADER_WITHIN), 1):
-        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
-            columns = [column_name(cell) for cell in cells]
-            if not is_header(columns):
-                continue
-            if sum(map(bool, columns)) > 1:
-                return Header(number, separator, columns)
-            # One word alone may be a title, such as "Captions", above the real header.
-            lone = lone or Header(number, "," if len(cells) == 1 else separator, columns)
-    return lone
+_Row = tuple[str, tuple[str, ...], Sequence[Any]]  # Its place, its columns' names, its cells.
 
 
-def _parse(source: Source, header: Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
-    lines = itertools.islice(source.lines(), header.line, None)
-    reader = csv.reader(
-        (line.rstrip(" ") + "\n" for line in lines),
-        delimiter=header.separator,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        strict=True,
-    )
-    while True:
-        where = f"{source.path}, line {header.line + reader.line_num + 1}"
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise UserError(
-                f'{where}: {error}. Close each quoted cell, and write a quote inside one as "".'
-            ) from error
-        if cells is None:
-            return
-        yield where, [cell.strip() for cell in cells]
+def _parquet_rows(path: str) -> Iterator[_Row]:
+    import pyarrow
+    import pyarrow.parquet
 
-
-def _is_quoted(source: Source, header: Header) -> bool:
-    """Spreadsheets quote the cells of a TSV file. Scripts leave quotes as part of the text."""
     try:
-        return header.separator != "\t" or all(_parse(source, header, True))
-    except UserError:
+        with files.local_file(path) as local, pyarrow.parquet.ParquetFile(local) as file:
+            # Some data sets store whole videos in a column, which must not be loaded.
+            names = [field.name for field in file.schema_arrow if "binary" not in str(field.type)]
+            number = 0
+            for batch in file.iter_batches(batch_size=4096, columns=names):
+                present = tuple(batch.schema.names)
+                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    number += 1
+                    yield f"{path}, row {number}", present, cells
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise UserError(f"{path} is not a readable Parquet file ({error}).") from error
+
+
+def _holds_times(value: Any) -> bool:
+    """Whether a cell holds a time, a range such as 0:05-0:09, or a list or object of times."""
+    value = records.as_list(value)
+    if isinstance(value, dict):
+        return any(map(_holds_times, value.values()))
+    if isinstance(value, list):
+        return bool(value) and _holds_times(value[0])
+    first = re.split(r"(?<=\S)\s*(?:-|\u2013|to\b|, )", str(value).strip("([ "))[0]
+    return times.parse(first, "25fps") is not None
+
+
+def _is_time_like(name: str, value: Any) -> bool:
+    words = columns.words(name)
+    if _COUNTING_WORDS.intersection(words) or not _holds_times(value):
         return False
+    on_a_clock = isinstance(value, str) and ":" in value and words != ["length"]
+    return on_a_clock or any(_TIME_WORDS.fullmatch(word) for word in words)
 
 
-def read(source: Source, header: Header) -> Iterator[tuple[str, dict[str, str]]]:
-    """The place and the cells of each row. Empty rows and repeats of the header are skipped."""
-    named = [column for column in header.columns if column]
-    if repeated := [column for column in named if named.count(column) > 1]:
-        raise UserError(f"{source.path}, line {header.line}: two columns are {repeated[0]!r}.")
-    width = header.columns.index(named[-1]) + 1
-    for where, cells in _parse(source, header, _is_quoted(source, header)):
-        if not any(cells):
-            continue
-        if len(cells) > len(header.columns) and header.columns == named and width == 1:
-            cells = [f"{header.separator} ".join(cells)]  # One column needs no quotes.
-        if any(cells[width:]):
-            raise UserError(
-                f"{where}: {len(cells)} cells, but the header has {width}. "
-                f"Put quotes around a text that holds {header.separator!r}."
-            )
-        first = cells[0]
-        if (
-            first[:1].lower() == header.columns[0][:1]
-            and [*map(column_name, cells)] == header.columns
-        ):
-            continue
-        yield where, dict(itertools.zip_longest(header.columns, cells[:width], fillvalue=""))
+class Table:
+    """A file's rows, with its columns matched to the fields of a schema. It can be read once."""
+
+    def __init__(self, source: Source, schema: Schema, layout: delimited.Layout | None = None):
+        self.source = source
+        self.layout = layout  # None for JSON and Parquet.
+        self._schema = schema
+        self._chosen = dict(source.columns)
+        self._rows = self._open()
+        self._sample = list(itertools.islice(self._rows, _SAMPLE_ROWS))
+        # In JSON each row has its own keys.
+        names = dict.fromkeys(self.layout.names if self.layout else ())
+        for _, row_names, _ in self._sample:
+            names.update(dict.fromkeys(row_names))
+        self.names = list(names)
+        if self.layout and not self.layout.header_line:
+            for number, field in enumerate(schema.order, 1):
+                choice = self._chosen.get(schema.flag_name(field, self._chosen), "")
+                if columns.split_option(choice)[0] not in self.names:
+                    self._chosen[field] = str(number)
+        self.columns = columns.candidates(schema, self.names, self._chosen)
+
+    def _open(self) -> Iterator[_Row]:
+        source, schema = self.source, self._schema
+        if source.suffix in suffixes.WORKBOOK_SUFFIXES:
+            raise UserError(f"{source.path} is a workbook. Save its sheet as CSV (UTF-8).")
+        if source.suffix in suffixes.SUBTITLE_SUFFIXES:
+            raise UserError(f"{source.path} holds subtitles, where a table with ids is needed.")
+        if source.suffix in suffixes.PARQUET_SUFFIXES:
+            return _parquet_rows(source.path)
+        if not self.layout and json_rows.is_json(source):
+            objects = json_rows.read(source, schema)
+            return ((where, tuple(row), list(row.values())) for where, row in objects)
+        self.layout = self.layout or delimited.find_layout(source, schema)
+        names = tuple(self.layout.names)
+        lines = delimited.read(source, self.layout, schema)
+        return ((where, names, cells) for where, cells in lines)
+
+    def is_chosen(self, field: str) -> bool:
+        """Whether the user named this field's column, or said that it has none."""
+        choice = self.source.columns.get(self._schema.flag_name(field, self.source.columns))
+        if not choice:
+            return choice == ""
+        if self.layout and not self.layout.header_line:
+            return columns.split_option(choice)[0] in self.names
+        return field in self.columns and self.columns[field][0].chosen
+
+    def name_of(self, field: str) -> str:
+        return self.columns[field][0].name if field in self.columns else ""
+
+    def unused(self) -> dict[str, Any]:
+        """The columns that hold no field, each with its first value."""
+        used = {""}
+        for found in self.columns.values():
+            used.update(column.name for column in found)
+        examples: dict[str, Any] = {}
+        for _, names, cells in self._sample:
+            for name, cell in zip(names, cells, strict=False):
+                if name not in used and cell is not None and cell != "":
+                    examples.setdefault(name, cell)
+        return examples
+
+    def require_known_times(self) -> None:
+        """Stops if a column may say where a segment lies, and would be passed over."""
+        has_start = "start" in self.columns or self.is_chosen("start")
+        has_end = "end" in self.columns or "duration" in self.columns or self.is_chosen("end")
+        if has_start and has_end:
+            return
+        found = {name: cell for name, cell in self.unused().items() if _is_time_like(name, cell)}
+        if not found:
+            return
+        shown = ", ".join(f"{name!r} ({cell!r:.30})" for name, cell in found.items())
+        raise UserError(
+            f"{self.source.path}: {shown} may give the times of segments, in a way that is not "
+            "understood. Name them, as in --columns=start=NAME,end=NAME, with NAME:ms for "
+            "milliseconds, NAME:25fps for frames, or NAME.0 and NAME.1 for a pair. To use whole "
+            "videos, give --columns=start=,end=."
+        )
+
+    def check_columns(self) -> None:
+        """Stops on a --columns that does not fit, and on missing or doubtful columns."""
+        source = self.source
+        if not self._sample:
+            return
+        usage = source.usage or columns.Usage()
+        usage.add(source.path, self._schema, self.names, source.columns)
+        if not source.usage:
+            usage.require_all_used(source.columns)
+        self._match(self._sample[0])
+
+    def _match(self, row: _Row) -> dict[str, list[Column]]:
+        where, names, _ = row
+        chosen = dict(self._chosen)
+        for field, found in self.columns.items():
+            if found[0].chosen and found[0].name not in names:
+                chosen[field] = ""  # This row lacks the key, and no other may stand in for it.
+        return columns.match(
+            self._schema, names, chosen, self.source.path if self.layout else where
+        )
+
+    def __iter__(self) -> Iterator[Record]:
+        self.check_columns()
+        decimal_comma = self.layout is not None and self.layout.separator == ";"
+        matches: dict[tuple[str, ...], dict[str, list[Column]]] = {}
+        for row in itertools.chain(self._sample, self._rows):
+            where, names, cells = row
+            if names not in matches:
+                matches[names] = self._match(row)
+            yield Record(where, cells, matches[names], decimal_comma)

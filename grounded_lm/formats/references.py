@@ -1,0 +1,149 @@
+"""The tables that go with n-best lists: what was said, and where."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from grounded_lm.errors import UserError
+from grounded_lm.formats import columns, media, nbest, rows
+from grounded_lm.formats.nbest import Utterance
+from grounded_lm.formats.rows import Source
+from grounded_lm.formats.tables import Table
+from grounded_lm.formats.times import Span
+
+_AUDIO = ["audio_filepath audio_path audio_file audio wav wav_filename"]
+_REFERENCES = columns.Schema(
+    fields={
+        "reference": [nbest.REFERENCE, f"{columns.TEXT} words"],
+        "id": nbest.ID,
+        "audio": _AUDIO,
+        "video": nbest.RECORDING,
+        **columns.TIMES,
+    },
+    required=[["id", "audio", "video"], ["reference"]],
+    also_chosen_as={"reference": "text"},
+    order=["id", "reference"],
+    spaced=True,
+    keyed=True,
+)
+_SEGMENTS = columns.Schema(
+    fields={"id": nbest.ID, "video": [*nbest.RECORDING, *_AUDIO, "reco rec"], **columns.TIMES},
+    required=[["id"], ["video"]],
+    order=["id", "video", "start", "end"],
+    spaced=True,
+)
+
+
+class Reference(NamedTuple):
+    text: str | None
+    span: Span | None
+
+
+class References:
+    """Kaldi's text archive, NeMo's manifest, or any table with an id and a text."""
+
+    def __init__(self, source: Source) -> None:
+        self.path = source.path
+        self._table = Table(source, _REFERENCES)
+        self.by_id: dict[str, Reference] = {}
+        found = list(self._table)
+        paths = [record.string("video") or record.string("audio") for record in found]
+        if any(paths):
+            self._table.require_known_times()
+        recordings = media.short_names(paths)
+        seen: collections.Counter[str] = collections.Counter()
+        for record, path in zip(found, paths, strict=True):
+            id, recording = record.string("id"), recordings[path]
+            has_times = any(record.value(field) not in (None, "") for field in ("start", "end"))
+            span = None
+            if has_times:
+                span = nbest.span_of(record, recording or id)
+            elif record.string("video") or (path and not id):
+                span = Span(recording)
+            if not id:
+                name = recording.rpartition("/")[2]
+                seen[name] += 1  # Utterances at different offsets share one audio file.
+                id = name if seen[name] == 1 else f"{name}~{seen[name]}"
+            if not id or id in self.by_id:
+                raise UserError(f"{record.where}: the id {id!r} is blank, or is there twice.")
+            texts = record.strings("reference")
+            if len(texts) > 1:
+                raise UserError(f"{record.where}: {id!r} has {len(texts)} references. Give one.")
+            text = None if record.value("reference") is None else "".join(texts)
+            self.by_id[id] = Reference(text, None if span == Span(id) else span)
+        if not self.by_id:
+            raise UserError(f"{source.path} is empty.")
+
+    def _require_no_title(self, lists: Mapping[str, Utterance]) -> None:
+        first = next(iter(self.by_id))
+        if first not in lists and not any(character.isdecimal() for character in first):
+            raise UserError(
+                f"{self.path} starts with {first!r}, which is in no list, so that "
+                "line may be a title or a header. Delete it, or name its columns, as in "
+                "--columns=id=NAME,reference=NAME. If it is an utterance, give "
+                "--columns=reference=2."
+            )
+
+    def _require_no_speakers(self, lists: Mapping[str, Utterance]) -> None:
+        """Looks for a column between the id and the text, which no hypothesis ever has."""
+        leading = []
+        fits_without = 0
+        for id, reference in self.by_id.items():
+            words = (reference.text or "").lower().split()
+            if id not in lists or len(words) < 2 or not lists[id].hypotheses:
+                continue
+            heard = [text.lower().split() for text in lists[id].texts]
+            if any(words[0].strip(".,") in hypothesis for hypothesis in heard):
+                return
+            leading.append(words[0])
+            fits_without += any(hypothesis[:1] == words[1:2] for hypothesis in heard)
+        like_codes = all(not word.replace("'", "").strip(".,").isalpha() for word in leading)
+        if (
+            leading
+            and (like_codes or len(leading) > 1)
+            and (fits_without > len(leading) / 2 or (like_codes and len(leading) > 2))
+        ):
+            raise UserError(
+                f"{self.path}: every text starts with a word such as {leading[0]!r} "
+                "that no hypothesis has, so that may be a column of speakers or times. Say where "
+                "the text starts, as in --columns=reference=3, or --columns=reference=2 to keep it."
+            )
+
+    def require_plain_layout(self, lists: Mapping[str, Utterance]) -> None:
+        """Checks a file without a header against the lists, unless --columns lays it out."""
+        layout = self._table.layout
+        if layout and not layout.header_line and not self._table.is_chosen("reference"):
+            self._require_no_title(lists)
+            self._require_no_speakers(lists)
+
+
+def _read_segments(source: Source) -> dict[str, Span]:
+    table = Table(source, _SEGMENTS)
+    table.check_columns()
+    table.require_known_times()
+    spans = {}
+    for record in table:
+        id, recording = record.string("id"), record.string("video")
+        lone_start = record.string("start") and not record.string("end")
+        if not recording or (lone_start and table.layout and not table.layout.header_line):
+            raise UserError(f"{record.where}: expected UTTERANCE RECORDING START END.")
+        if id in spans:
+            raise UserError(f"{record.where}: the utterance {id!r} is there twice.")
+        spans[id] = nbest.span_of(record, recording)
+    return spans
+
+
+def read_segments(sources: Sequence[Source], ids: Sequence[str]) -> dict[str, Span]:
+    """Kaldi's `segments` files, or tables like them. Each must place some of the utterances."""
+    spans: dict[str, Span] = {}
+    for source in sources:
+        found = _read_segments(source)
+        if found.keys().isdisjoint(ids):
+            raise UserError(
+                f"{source.path} places none of the utterances. It has the ids "
+                f"{rows.some(list(found))}, and the lists have {rows.some(ids)}."
+            )
+        for id, span in found.items():
+            if spans.setdefault(id, span) != span:
+                raise UserError(f"{source.path} and an earlier --segments differ on {id!r}.")
+    return spans

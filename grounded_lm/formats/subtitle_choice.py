@@ -1,0 +1,136 @@
+"""Which of a video's subtitle files or tracks holds what is said."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence, Set
+
+import langcodes
+
+from grounded_lm.errors import UserError
+from grounded_lm.formats import rows
+from grounded_lm.formats.cues import Cue
+from grounded_lm.formats.rows import Source
+from grounded_lm.formats.suffixes import TABLE_SUFFIXES
+from grounded_lm.storage import files
+
+_SAME_SITTING = 60  # Seconds. Files that were written or copied together differ by less.
+# Among files with the same words: those that can hold word times come first.
+_PREFERENCE = (".json", ".vtt", ".ass", ".ssa", ".srt")
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    path: str  # Of the subtitle file, or of the video that holds the track.
+    language: str
+    flags: Set[str]  # Such as "forced" and "sdh".
+    read: Callable[[], list[Cue]]
+
+
+def _language(tag: str) -> str:
+    """Maps "en-US", "eng" and "EN" to "en", and "und" (undetermined) to nothing."""
+    code = re.split("[-_]", tag.strip().lower())[0]
+    try:
+        return langcodes.Language.get(code).language or ""
+    except ValueError:
+        return code
+
+
+def _narrow(options: Sequence[Candidate], keep: Callable[[Candidate], bool]) -> Sequence[Candidate]:
+    """Those that pass a test, or all if none does."""
+    return [option for option in options if keep(option)] or options
+
+
+def in_language(options: Sequence[Candidate], wanted: str, owner: str) -> Sequence[Candidate]:
+    """A file without a language in its name is the video's own, unless another is asked for."""
+    untagged = [option for option in options if not _language(option.language)]
+    if wanted:
+        tags = [tag.strip().lower() for tag in wanted.split(",")]
+        languages = set(map(_language, tags)) - {""}
+        matches = [option for option in options if _language(option.language) in languages]
+        if all("forced" in option.flags for option in matches):
+            matches += untagged
+        return _narrow(
+            matches, lambda option: option.language.lower() in tags[:1] and "-" in tags[0]
+        )
+    whole = _narrow(options, lambda option: "forced" not in option.flags)
+    if any(option in untagged for option in whole):
+        return untagged
+    found = sorted({_language(option.language) for option in whole})
+    if len(found) > 1:
+        raise UserError(
+            f"{owner} has subtitles in {', '.join(found)}. Choose one, as in --language={found[0]}."
+        )
+    return whole
+
+
+def _letters(cues: Sequence[Cue]) -> str:
+    return re.sub(r"[\W_]", "", "".join(cue.text for cue in cues).lower())
+
+
+def _agree(first: Sequence[Cue], second: Sequence[Cue]) -> bool:
+    """Whether two transcripts have the same words, and start within a second of each other."""
+    if _letters(first) != _letters(second):
+        return False
+    return not first or abs(first[0].start - second[0].start) <= 1
+
+
+def _rank(option: Candidate) -> int:
+    suffix = rows.suffix(option.path)
+    return _PREFERENCE.index(suffix) if suffix in _PREFERENCE else len(_PREFERENCE)
+
+
+def _corrected(options: Sequence[Candidate]) -> Sequence[Candidate]:
+    """People correct subtitles and not a recogniser's JSON or TSV, unless that is the newer."""
+    raw = [option for option in options if rows.suffix(option.path) in TABLE_SUFFIXES]
+    subtitles = [option for option in options if option not in raw]
+    if not raw or not subtitles:
+        return options
+    newest_raw = max(files.stamp(option.path)[1] for option in raw)
+    newest_subtitles = max(files.stamp(option.path)[1] for option in subtitles)
+    return options if newest_raw > newest_subtitles + _SAME_SITTING else subtitles
+
+
+def _ambiguous(options: Sequence[Candidate], owner: str) -> UserError:
+    paths = list(dict.fromkeys(option.path for option in options))
+    if len(paths) == 1:
+        return UserError(
+            f"{owner} has {len(options)} subtitle tracks that differ, and none is the default. "
+            "Save the right one beside the video as an SRT file."
+        )
+    last = options[-1]
+    if len({rows.suffix(path) for path in paths}) > 1:
+        flag = f"--format={rows.suffix(last.path)[1:]}"
+    elif "-" in last.language:
+        flag = f"--language={last.language}"
+    else:
+        flag = f"--source={last.path}"
+    return UserError(
+        f"{owner} has subtitles that differ: {', '.join(paths)}. "
+        f"Choose, as in {flag}, or move the others away."
+    )
+
+
+def choose(options: Sequence[Candidate], owner: str, source: Source) -> tuple[str, list[Cue]]:
+    """The path and the cues of the best of some candidates in one language."""
+    # Forced subtitles translate a few foreign lines. Those for the deaf add sounds.
+    options = _narrow(options, lambda option: "forced" not in option.flags)
+    options = _narrow(options, lambda option: "default" in option.flags)
+    options = _narrow(options, lambda option: not option.flags & {"sdh", "cc", "hi"})
+    options = sorted(options, key=_rank)
+    cues = {id(option): option.read() for option in options}
+    options = _narrow(options, lambda option: bool(cues[id(option)]))
+
+    def all_agree(some: Sequence[Candidate]) -> bool:
+        return all(_agree(cues[id(some[0])], cues[id(other)]) for other in some[1:])
+
+    if not all_agree(options):
+        corrected = _corrected(options)
+        if not all_agree(corrected):
+            raise _ambiguous(options, owner)
+        left_out = rows.some([option.path for option in options if option not in corrected])
+        source.note(f"{corrected[0].path} is read, and not {left_out}, which differs from it.")
+        options = corrected
+    best = _narrow(options, lambda option: any(cue.word_times for cue in cues[id(option)]))[0]
+    if "forced" in best.flags:
+        source.note(f"{owner} has only forced subtitles, which leave most speech out.")
+    return best.path, cues[id(best)]
