@@ -141,7 +141,7 @@ def read(
                 raise UserError(
                     f"{entry.where}: a second prediction for {id!r}. Give one for each id."
                 )
-    truths = collections.defaultdict(list)
+    truths: dict[str, list[str]] = collections.defaultdict(list)
     for id, entry in zip(their_ids, theirs.entries, strict=True):
         truths[id] += entry.texts
     _require_separate_references(theirs, truths)

@@ -136,11 +136,13 @@ def _parse(source: Source, layout: Layout, quoting: bool) -> Iterator[tuple[int,
 
 def _swallows_rows(cells: Sequence[str], layout: Layout) -> bool:
     """Whether the lines of one quoted cell are really rows, between two stray quotes."""
+    if not any("\n" in cell and layout.separator in cell for cell in cells):
+        return False
     lines = [line for line in layout.separator.join(cells).split("\n") if line]
     if layout.separator == "\t":
         return len(lines) > 1 and all("\t" in line for line in lines)
     # A text may hold commas and line breaks, but its lines do not start like 17,… or a.mp4,…
-    row_start = re.compile(rf"[^\s,;|]*\d[^\s,;|]*{re.escape(layout.separator)}\S")
+    row_start = re.compile(rf"[^\s,;|]*(\d|\.\w)[^\s,;|]*{re.escape(layout.separator)}\S")
     whole = all(line.count(layout.separator) >= len(layout.names) - 1 for line in lines)
     return whole and len(lines) > 1 and all(row_start.match(line) for line in lines)
 

@@ -72,6 +72,8 @@ def _by_column(content: dict[str, Any]) -> list[dict[str, Any]]:
     """The rows of an object that holds a list or an index for each column, as pandas writes."""
     values = list(content.values())
     if all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        if not all(key.isdecimal() for key in values[0]):
+            return []
         values = [[value[key] for key in values[0]] for value in values]
     if not all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         return []
@@ -141,6 +143,8 @@ def _values(source: Source, schema: Schema) -> _Rows:
 
 def read(source: Source, schema: Schema) -> Iterator[tuple[str, dict[str, Any]]]:
     for where, row in _values(source, schema):
+        if isinstance(row, str) and list(schema.fields) == ["text"]:
+            row = {"text": row}  # A plain list of sentences.
         if not isinstance(row, dict):
             raise UserError(f'{where}: a row must be an object, such as {{"text": "a cat"}}.')
         yield where, row

@@ -146,7 +146,7 @@ class _ListReader:
             )
         yield from lists.values()
 
-    def _mlm_scoring(self, content: dict[str, Any]) -> Iterator[Utterance]:
+    def _mlm_scoring(self, content: Any) -> Iterator[Utterance]:
         """Each id maps to hyp_1, hyp_2 and so on, or simply to its list."""
         for id, entry in content.items():
             where = f"{self._source.path}, utterance {id!r}"

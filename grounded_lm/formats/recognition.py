@@ -147,10 +147,10 @@ def folder_format(source: Source) -> str:
         )
     if known:
         return known.pop()
-    for path, error in faults:
+    for path, fault in faults:
         tabular = rows.suffix(path) in (*suffixes.DELIMITED_SUFFIXES, *suffixes.PARQUET_SUFFIXES)
         if tabular or not (videos or examples):
-            raise UserError(f"{error} If that file is not the source, choose with --format.")
+            raise UserError(f"{fault} If that file is not the source, choose with --format.")
     if videos:
         return "subtitles"
     return "text" if examples else ""

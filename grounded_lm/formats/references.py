@@ -1,11 +1,12 @@
 """The tables that go with n-best lists: what was said, and where."""
 
 import collections
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import columns, media, nbest, rows
+from grounded_lm.formats import columns, media, nbest, rows, spoken
 from grounded_lm.formats.nbest import Utterance
 from grounded_lm.formats.rows import Source
 from grounded_lm.formats.tables import Table
@@ -32,6 +33,10 @@ _SEGMENTS = columns.Schema(
     order=["id", "video", "start", "end"],
     spaced=True,
 )
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip('.,:;?!"') for word in text.lower().split()]
 
 
 class Reference(NamedTuple):
@@ -73,6 +78,9 @@ class References:
             self.by_id[id] = Reference(text, None if span == Span(id) else span)
         if not self.by_id:
             raise UserError(f"{source.path} is empty.")
+        speakers = spoken.find_speakers([text for text, _ in self.by_id.values() if text])
+        for id, (text, span) in self.by_id.items():
+            self.by_id[id] = Reference(text and spoken.clean_hypothesis(text, speakers), span)
 
     def _require_no_title(self, lists: Mapping[str, Utterance]) -> None:
         first = next(iter(self.by_id))
@@ -89,20 +97,17 @@ class References:
         leading = []
         fits_without = 0
         for id, reference in self.by_id.items():
-            words = (reference.text or "").lower().split()
+            words = _words(reference.text or "")
             if id not in lists or len(words) < 2 or not lists[id].hypotheses:
                 continue
-            heard = [text.lower().split() for text in lists[id].texts]
-            if any(words[0].strip(".,") in hypothesis for hypothesis in heard):
+            heard = [_words(text) for text in lists[id].texts]
+            if any(words[0] in hypothesis for hypothesis in heard):
                 return
             leading.append(words[0])
             fits_without += any(hypothesis[:1] == words[1:2] for hypothesis in heard)
-        like_codes = all(not word.replace("'", "").strip(".,").isalpha() for word in leading)
-        if (
-            leading
-            and (like_codes or len(leading) > 1)
-            and (fits_without > len(leading) / 2 or (like_codes and len(leading) > 2))
-        ):
+        like_codes = all(re.search(r"[\d_]", word) for word in leading)
+        explains_texts = fits_without > len(leading) / 2 and (like_codes or len(leading) > 1)
+        if explains_texts or (like_codes and len(leading) > 2):
             raise UserError(
                 f"{self.path}: every text starts with a word such as {leading[0]!r} "
                 "that no hypothesis has, so that may be a column of speakers or times. Say where "

@@ -52,7 +52,7 @@ def _join_highlights(raw: Sequence[RawCue]) -> list[RawCue]:
 def _extends(cue: RawCue, previous: RawCue) -> bool:
     old, new = _words(previous.text), _words(cue.text)
     adds_a_word = bool(old) and new[:-1] == old
-    return adds_a_word and cue.start - previous.end < _FLASH and not STAMP.search(cue.text)
+    return adds_a_word and cue.start - previous.end < _FLASH
 
 
 def _join_growing(raw: Sequence[RawCue]) -> list[RawCue]:
@@ -110,4 +110,6 @@ def remove(raw: Sequence[RawCue], stamped: bool) -> list[RawCue]:
     """`stamped` says whether the file has word times, as YouTube's rolling captions do."""
     in_order = sorted(raw, key=lambda cue: cue.start)
     once = list(dict.fromkeys(in_order))  # An ASS file may draw one line in several layers.
-    return _unroll(_join_growing(_join_highlights(once)), stamped)
+    if not stamped:
+        once = _join_growing(_join_highlights(once))
+    return _unroll(once, stamped)

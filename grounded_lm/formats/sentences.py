@@ -4,7 +4,16 @@ from collections.abc import Mapping
 
 from grounded_lm.errors import UserError
 from grounded_lm.formats import columns as column_names
-from grounded_lm.formats import delimited, manifest, recognition, subtitles, suffixes
+from grounded_lm.formats import (
+    delimited,
+    json_rows,
+    manifest,
+    recognition,
+    subtitle_formats,
+    subtitles,
+    suffixes,
+    transcripts,
+)
 from grounded_lm.formats.rows import Source
 from grounded_lm.formats.tables import Table
 
@@ -25,6 +34,12 @@ def _is_one_column(source: Source) -> bool:
     )
 
 
+def _is_transcript(source: Source) -> bool:
+    if source.suffix == ".json":
+        return transcripts.is_recogniser_json(json_rows.document(source))
+    return subtitle_formats.is_subtitle_file(source)
+
+
 def read(path: str, columns: str | Mapping[str, str] | None = None) -> list[tuple[str, str]]:
     """Each sentence after its place: the lines of a text, a table's texts, or subtitles' cues."""
     source = Source(path, columns=column_names.parse(columns))
@@ -33,7 +48,7 @@ def read(path: str, columns: str | Mapping[str, str] | None = None) -> list[tupl
     if source.suffix in suffixes.OTHER_SUBTITLES:
         raise UserError(f"{subtitles.not_read(path)}.")
     is_table = source.suffix in suffixes.TABLE_SUFFIXES + suffixes.WORKBOOK_SUFFIXES
-    if source.suffix not in suffixes.DELIMITED_SUFFIXES and subtitles.is_transcript(source):
+    if _is_transcript(source):
         return [(f"{path}, at {cue.start:g} s", cue.text) for cue in subtitles.read_file(source)]
     if not is_table and not recognition.is_table(source):
         return [(f"{path}, line {n}", line.strip()) for n, line in source.filled_lines()]

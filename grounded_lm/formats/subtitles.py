@@ -48,7 +48,8 @@ def _key(path: str) -> str:
 def _take_apart(path: str, known: Collection[str]) -> tuple[str, str, set[str]]:
     """Splits talk.en.forced.srt into its video's path, its language and its flags."""
     base = os.path.splitext(path)[0]
-    language, flags = "", set()
+    language = ""
+    flags: set[str] = set()
     while _key(base) not in known:
         shorter, suffix = os.path.splitext(base)
         tag = suffix[1:]
@@ -202,7 +203,7 @@ def read(source: Source, only: str = "") -> Iterator[Row]:
         videos = [path for path in videos if _key(os.path.splitext(path)[0]) == key]
     recordings = _pair(source, videos, others)
     bases = [recording.base for recording in recordings]
-    splits = collections.defaultdict(str)
+    splits = dict.fromkeys(bases, "")
     if source.is_folder:
         splits.update(split_names.in_paths(source, bases, by_file=False, published=False))
     for recording in recordings:

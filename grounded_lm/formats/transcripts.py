@@ -97,7 +97,7 @@ def _segment(segment: dict[str, Any], layout: str, where: str) -> RawCue:
     return RawCue(times.seconds(start, where, unit), last, text)
 
 
-def _from_json(source: Source, content: dict[str, Any]) -> Iterator[RawCue]:
+def _from_json(source: Source, content: Any) -> Iterator[RawCue]:
     layout = _segment_list(content)
     for number, segment in enumerate(content[layout], 1):
         where = f"{source.path}, segment {number}"

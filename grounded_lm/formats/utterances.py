@@ -46,7 +46,8 @@ def _cleaned(utterance: Utterance, speakers: Collection[str]) -> Utterance:
             cue = cues.timed(cues.RawCue(utterance.place.start, math.inf, raw), speakers)
             if cue.text == text:
                 word_times[text] = cue.times_at_spaces()
-    return dataclasses.replace(utterance, hypotheses=hypotheses, word_times=word_times)
+    reference = utterance.reference and spoken.clean_hypothesis(utterance.reference, speakers)
+    return Utterance(utterance.id, hypotheses, reference, utterance.span, word_times)
 
 
 def _are_numbers(texts: Collection[str]) -> bool:
@@ -81,6 +82,7 @@ def _in_words(lists: list[Utterance], truths: list[str], source: Source) -> list
 def _by_id(lists: Sequence[Utterance], source: Source, costs: bool) -> dict[str, Utterance]:
     """Checks, cleans and sorts the lists."""
     speakers = spoken.find_speakers([utterance.texts[0] for utterance in lists])
+    speakers |= spoken.find_speakers([utterance.reference or "" for utterance in lists])
     best = min if costs else max
     found: dict[str, Utterance] = {}
     unsorted = 0
@@ -138,11 +140,6 @@ def _read(
     lists = _by_id(_in_words(given, said_texts, source), source, costs)
     if truths:
         _add_references(lists, truths, source)
-    speakers = spoken.find_speakers(said_texts)
-    for id, utterance in lists.items():
-        if utterance.reference:
-            reference = spoken.clean_hypothesis(utterance.reference, speakers)
-            lists[id] = dataclasses.replace(utterance, reference=reference)
     return list(lists.values())
 
 

@@ -1,4 +1,3 @@
-import json
 import math
 import shutil
 
@@ -6,7 +5,6 @@ import pytest
 
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import captions, words
-from grounded_lm.formats import caption_files
 
 REFERENCES = {"a": ["a cat sits on the mat"], "b": ["two dogs run through deep snow"]}
 PERFECT = {id: texts[0] for id, texts in REFERENCES.items()}
@@ -67,39 +65,13 @@ def test_treebank_words(text, expected):
     assert words.treebank(text) == expected
 
 
-ITEMS = [{"id": 9, "image_id": 1, "caption": "a cat, asleep"}, {"image_id": 2, "caption": "a dog"}]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "1\ta cat, asleep\r\n\r\n2\ta dog\t\n",
-        '1,"a cat, asleep"\n2,a dog\n',
-        "My captions\n\nCaption;Notes;Video ID\na cat, asleep;x;1\n;;\na dog;;2\n",
-        json.dumps(ITEMS),
-        json.dumps({"images": [], "annotations": ITEMS}),
-        json.dumps({"1": ["a cat, asleep"], "2": "a dog"}, indent=2),
-        '{"video": "x/1.mp4", "caption": "a cat, asleep"}\n{"video": "2.avi", "caption": "a dog"}',
-    ],
-)
-def test_file_layouts(tmp_path, content):
-    (tmp_path / "f").write_text(content)
-    assert caption_files.read_predictions(str(tmp_path / "f")) == {
-        "1": "a cat, asleep",
-        "2": "a dog",
-    }
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("1\ta\n1\tb\n", "line 2: a second prediction"),
-        ("1\ta\n2 b\n", "line 2: expected an id and a caption"),
-        ("1,a cat, asleep\n", "line 1: expected an id and a caption"),
-        ('[{"image_id": 1}]', "item 1"),
-    ],
-)
-def test_bad_files(tmp_path, content, message):
-    (tmp_path / "f").write_text(content)
-    with pytest.raises(UserError, match=message):
-        caption_files.read_predictions(str(tmp_path / "f"))
+def test_segmented_chinese_keeps_its_words():
+    references = {"a": ["一只 小猫 在 睡觉。"], "b": ["男孩 骑 自行车"]}
+    predictions = {"a": "一只 小狗 在 睡觉", "b": "男孩 骑 自行车"}
+    truths, guesses = captions.normalize(predictions, references)
+    assert (truths["a"], guesses["a"]) == (["一只 小猫 在 睡觉"], ["一只 小狗 在 睡觉"])
+    assert captions.caption_metrics(predictions, references, False)["bleu1"] == pytest.approx(
+        600 / 7
+    )
+    unspaced = {id: text.replace(" ", "") for id, text in predictions.items()}
+    assert captions.normalize(unspaced, references)[0]["b"] == ["男 孩 骑 自 行 车"]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from grounded_lm.errors import UserError
-from tests.beam_pipelines.jobs import read_rows
+from tests.formats.reading import read_rows
 
 MSVD_TABLE = (
     "VideoID,Start,End,WorkerID,Source,AnnotationTime,Language,Description\n"
@@ -75,7 +75,7 @@ def test_in_a_folder_each_file_name_gives_its_split(tmp_path):
 
 def test_a_file_in_another_layout_is_refused(tmp_path):
     (path := tmp_path / "a.json").write_text('{"videos": []}')
-    with pytest.raises(UserError, match="Give --format"):
+    with pytest.raises(UserError, match="The columns are 'videos'"):
         read_rows(path)
     with pytest.raises(UserError, match="as youcook2 files are: 'database' is missing"):
         read_rows(path, format="youcook2")
