@@ -22,7 +22,7 @@ def _highlight(cue: RawCue) -> int:
     for index, part in enumerate(parts[:-1]):
         before += cues.plain(part)
         if rows.has_words(before) and rows.has_words(cues.plain("".join(parts[index + 1 :]))):
-            return len(before.strip())
+            return len(before.lstrip())
     return 0
 
 
