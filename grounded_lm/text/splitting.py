@@ -92,20 +92,27 @@ def _compose(points: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     )
 
 
-def _fold_by_tables(texts: tf.Tensor) -> tf.Tensor:
-    decoded = tf.strings.unicode_decode(texts, "UTF-8")
+def _fold_by_tables(texts: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+    """Folds the texts [B] that are `wanted` [B]."""
+    places = tf.where(wanted)
+    decoded = tf.strings.unicode_decode(tf.gather_nd(texts, places), "UTF-8")
     points, rows = _compose(*_fold_characters(decoded.values, decoded.value_rowids()))
     by_text = tf.RaggedTensor.from_value_rowids(points, rows, decoded.nrows(), validate=False)
-    return tf.strings.unicode_encode(by_text, "UTF-8")
+    return tf.tensor_scatter_nd_update(texts, places, tf.strings.unicode_encode(by_text, "UTF-8"))
 
 
-_FOLD_BY_TABLES = out_of_line(_fold_by_tables, tf.TensorSpec([None], tf.string))
+_FOLD_BY_TABLES = out_of_line(
+    _fold_by_tables, tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)
+)
 
 
 def _fold(texts: tf.Tensor) -> tf.Tensor:
-    """`normalization.fold` for texts [B]. ASCII needs no tables."""
-    all_ascii = tf.reduce_all(tf.strings.regex_full_match(texts, r"[[:ascii:]]*"))
-    return tf.cond(all_ascii, lambda: tf.strings.lower(texts), lambda: _FOLD_BY_TABLES(texts))
+    """`normalization.fold` for texts [B]. Only those beyond ASCII need the slower tables."""
+    beyond_ascii = ~tf.strings.regex_full_match(texts, r"[[:ascii:]]*")
+    lower = tf.strings.lower(texts)  # It changes only A to Z.
+    return tf.cond(
+        tf.reduce_any(beyond_ascii), lambda: _FOLD_BY_TABLES(lower, beyond_ascii), lambda: lower
+    )
 
 
 def _rewrite_and_split(texts: tf.Tensor, rewrites: Iterable[tuple[str, str]]) -> tf.RaggedTensor:
