@@ -73,25 +73,25 @@ class Verdict:
     def __str__(self) -> str:
         name, unit = _MEASURES[self.measure]
         direction = "higher" if self.estimate < 0 else "lower"
-        text = (
-            f"{_OPENINGS[self.verdict]}: {name} is {abs(self.estimate):.1f}{unit} {direction} "
-            f"than with {_OPPONENTS[self.against]}. "
+        opening = _OPENINGS[self.verdict]
+        difference = (
+            f"{name} is {abs(self.estimate):.1f}{unit} {direction} than with "
+            f"{_OPPONENTS[self.against]}"
         )
         if self.verdict == TOO_FEW:
-            return text + (
-                f"That is too few source videos for an interval: it needs {intervals.MIN_SOURCES}, "
-                f"and there {'is' if self.sources == 1 else 'are'} {self.sources}."
+            return (
+                f"{opening}: {difference}. There are too few source videos for an interval: "
+                f"{self.sources}, where it needs {intervals.MIN_SOURCES}."
             )
-        text += (
-            f"The gain's 95% interval over {self.sources:,} source videos is "
-            f"{self.low:+.1f} to {self.high:+.1f}{unit}."
-        )
+        subject = f"The gain's 95% interval over {self.sources:,} source videos"
+        bounds = f"{self.low:+.1f} to {self.high:+.1f}{unit}"
         if self.any_video_does:
-            text += (
-                " It reaches 0 because another clip's video does about as well, so the difference "
-                "does not come from what the video shows."
+            return (
+                f"{opening}: another clip's video does about as well as the right one. So although "
+                f"{difference}, that does not come from what the video shows. {subject} is "
+                f"widened to hold 0: {bounds}."
             )
-        return text
+        return f"{opening}: {difference}. {subject} is {bounds}."
 
 
 def require_text_only(baseline: Predictor) -> None:
