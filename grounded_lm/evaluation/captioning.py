@@ -27,8 +27,7 @@ class Captioning:
 
         best = [found[0].caption for found in predictor.caption(frames())]
         self.captions = dict(zip(self.references, best, strict=True))
-        normalize = getattr(captions, "normalize", None) or vars(captions)["_normalize"]
-        self._normalized = normalize(self.captions, self.references)
+        self._normalized = captions.normalize(self.captions, self.references)
         self._meteor_totals = aligner.totals(*self._normalized)
 
     @functools.cached_property

@@ -13,6 +13,8 @@ from grounded_lm.evaluation import words
 from grounded_lm.evaluation.footage import Footage, Found
 from grounded_lm.formats.nbest import Utterance
 from grounded_lm.serving.predictor import BadText, Predictor, Score
+from grounded_lm.serving.word_times import WordTimes
+from grounded_lm.video.sampling import Segment
 
 _LISTS_AT_ONCE = 32
 
@@ -39,12 +41,21 @@ def _words(score: Score) -> list[Word]:
     return [word._replace(num_bytes=share) if word.unknown else word for word in found]
 
 
+def _word_times(utterance: Utterance, job: Found) -> list[WordTimes] | None:
+    """All of a list's or none, since timed words score better than the same ones spread evenly."""
+    all_timed = all(text in utterance.word_times for text in utterance.texts if text)
+    if not (all_timed and isinstance(job.video, Segment)):
+        return None
+    return [utterance.word_times.get(text) for text in utterance.texts]
+
+
 def _score_batch(
     model: Predictor, utterances: Sequence[Utterance], jobs: Sequence[Found], name: str
 ) -> list[list[Score]]:
     lists = [utterances[job.utterance].texts for job in jobs]
+    times = [_word_times(utterances[job.utterance], job) for job in jobs]
     try:
-        return model.score_nbest(lists, [job.video for job in jobs], tokens=True)
+        return model.score_nbest(lists, [job.video for job in jobs], tokens=True, word_times=times)
     except BadText as error:
         at_fault = next(each for each in utterances if error.text in each.texts)
         raise UserError(f"{name}, utterance {at_fault.id!r}: {error}") from error

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from grounded_lm import cli
 from grounded_lm.errors import MediaError, UserError
 from grounded_lm.formats import media
-from grounded_lm.formats.archives import Span
+from grounded_lm.formats.times import Span
 from grounded_lm.serving.predictor import Predictor, Video
 from grounded_lm.video import sampling
 from grounded_lm.video.sampling import Segment

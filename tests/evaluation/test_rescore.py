@@ -8,8 +8,8 @@ from grounded_lm import api
 from grounded_lm.decoding.rescoring import Weights
 from grounded_lm.errors import UserError
 from grounded_lm.evaluation import evidence, footage, rescore
-from grounded_lm.formats.archives import Span
 from grounded_lm.formats.nbest import Utterance
+from grounded_lm.formats.times import Span
 from tests import tiny
 from tests.export import command
 
@@ -154,6 +154,22 @@ def test_segments_of_files_survive_a_bad_neighbour(model, tmp_path):
     assert [e.with_video[0].log_prob(None)[0] for e in lists] == pytest.approx(expected, abs=1e-4)
     with pytest.raises(UserError, match="no utterance of lists has video"):
         evidence.gather([model], utterances[1:2], source, "lists")
+
+
+def test_word_times_count_from_the_start_of_the_recording_and_need_the_whole_list(model, tmp_path):
+    frames = np.random.default_rng(0).normal(size=[9, tiny.WIDTH]).astype(np.float16)
+    np.save(tmp_path / "film.npy", frames)
+    times = {"a cat runs": [7.0, 7.2, 8.1], "a dog": [3.0, 3.5]}
+    timed = Utterance("u", [(text, 0.0) for text in times], None, Span("film", 3), times)
+    partly = dataclasses.replace(timed, word_times={"a dog": times["a dog"]})
+    lists = evidence.gather([model], [timed, partly], footage.from_files(features=str(tmp_path)))
+
+    aligned = model.score(list(times), frames[3:], [np.subtract(t, 3) for t in times.values()])
+    even = model.score(list(times), frames[3:])
+    assert abs(aligned[0].log_prob - even[0].log_prob) > 0.01
+    for found, scores in zip(lists, (aligned, even), strict=True):
+        expected = [score.log_prob for score in scores]
+        assert found.with_video[0].log_prob(None) == pytest.approx(expected, abs=1e-4)
 
 
 def test_paths_need_no_picture_and_a_list_without_a_choice_shares_its_recordings_video(
