@@ -29,67 +29,86 @@ def _fold_constants(frozen: Any) -> tf.compat.v1.GraphDef:
     return tf_optimizer.OptimizeGraph(config, meta)
 
 
-def _value(node: Any) -> np.ndarray:
-    return tf.make_ndarray(node.attr["value"].tensor)
+def _value(constant: Any) -> np.ndarray:
+    return tf.make_ndarray(constant.attr["value"].tensor)
 
 
-def _fold_batch_norms(graph: tf.compat.v1.GraphDef) -> None:
+def _set_value(constant: Any, values: np.ndarray) -> None:
+    constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
+
+
+class _Wiring:
+    """Which nodes of a graph read which."""
+
+    def __init__(self, graph: tf.compat.v1.GraphDef) -> None:
+        self.nodes = {node.name: node for node in graph.node}
+        self._readers: dict[str, list[Any]] = {name: [] for name in self.nodes}
+        for node in graph.node:
+            for name in node.input:  # An input is written "node", "node:output" or "^node".
+                self._readers[name.lstrip("^").split(":")[0]].append(node)
+
+    def constant(self, name: str) -> Any:
+        """The node of this name, if it is a constant."""
+        node = self.nodes.get(name)
+        return node if node is not None and node.op == "Const" else None
+
+    def unshared_constant(self, name: str) -> Any:
+        """The same, if it can be changed without another node noticing."""
+        return self.constant(name) if len(self._readers.get(name, ())) == 1 else None
+
+    def per_channel_step(self, source: Any, op: str, channels: int) -> tuple[Any, Any]:
+        """The sole reader of `source`, and its constant, if it applies `op` channel by channel."""
+        readers = self._readers[source.name]
+        if len(readers) != 1 or readers[0].op != op:
+            return None, None
+        [step] = readers
+        first, second = step.input[:2]
+        constant = self.unshared_constant(second if first == source.name else first)
+        if constant is None:
+            return None, None
+        values = _value(constant)
+        if values.shape[-1:] != (channels,) or values.size != channels:
+            return None, None
+        return step, constant
+
+
+def _fold_batch_norm(conv: Any, wiring: _Wiring) -> None:
     """Rewrites conv(x, k) * a + b as bias_add(conv(x, k * a), b), which runs as one kernel."""
-    nodes = {node.name: node for node in graph.node}
-    readers: dict[str, list[Any]] = {name: [] for name in nodes}
-    for node in graph.node:
-        for name in node.input:
-            readers[name.lstrip("^").split(":")[0]].append(node)
-
-    def per_channel(source: Any, ops: tuple[str, ...], channels: int) -> tuple[Any, Any]:
-        """The sole reader of `source` and its other input, if that is a constant of its own."""
-        node, *others = readers[source.name] or [None]
-        if node is None or others or node.op not in ops:
-            return None, None
-        other = nodes.get(node.input[node.input[0] == source.name])
-        if other is None or other.op != "Const" or len(readers[other.name]) > 1:
-            return None, None
-        shape = [dimension.size for dimension in other.attr["value"].tensor.tensor_shape.dim]
-        return (node, other) if shape[-1:] == [channels] == [np.prod(shape)] else (None, None)
-
-    def assign(node: Any, values: np.ndarray) -> None:
-        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values))
-
-    for conv in graph.node:
-        if conv.op not in _CONVOLUTIONS:
-            continue
-        kernel = nodes[conv.input[1]]
-        if kernel.op != "Const" or len(readers[kernel.name]) > 1:
-            continue
-        weights, last = _value(kernel), conv
-        shape = weights.shape[3:] if conv.op == "Conv2D" else weights.shape[2:]
-        channels = int(np.prod(shape))
-        multiply, scale = per_channel(conv, ("Mul",), channels)
-        if multiply:
-            assign(kernel, weights * _value(scale).reshape(shape))
-            multiply.op, multiply.input[:], last = "Identity", [conv.name], multiply
-        add, bias = per_channel(last, ("AddV2",), channels)
-        if add:
-            assign(bias, _value(bias).reshape(channels))
-            add.op, add.input[:] = "BiasAdd", [conv.name, bias.name]
-            add.attr["data_format"].s = b"NHWC"
+    kernel = wiring.unshared_constant(conv.input[1])
+    if kernel is None:
+        return
+    weights = _value(kernel)
+    # A depthwise kernel spreads its output channels over its last two axes.
+    channel_shape = weights.shape[3:] if conv.op == "Conv2D" else weights.shape[2:]
+    channels = int(np.prod(channel_shape))
+    multiply, scale = wiring.per_channel_step(conv, "Mul", channels)
+    if multiply:
+        _set_value(kernel, weights * _value(scale).reshape(channel_shape))
+        multiply.op = "Identity"
+        multiply.input[:] = [conv.name]
+    add, bias = wiring.per_channel_step(multiply or conv, "AddV2", channels)
+    if add:
+        _set_value(bias, _value(bias).reshape(channels))
+        add.op = "BiasAdd"
+        add.input[:] = [conv.name, bias.name]
+        add.attr["data_format"].s = b"NHWC"
 
 
-def _fold_padding(graph: tf.compat.v1.GraphDef) -> None:
+def _fold_padding(conv: Any, wiring: _Wiring) -> None:
     """Lets a convolution of stride 1 do its own padding, which saves a copy of its input."""
-    nodes = {node.name: node for node in graph.node}
-    for conv in graph.node:
-        if conv.op not in _CONVOLUTIONS or conv.attr["padding"].s != b"VALID":
-            continue
-        pad, kernel = (nodes.get(name) for name in conv.input[:2])
-        if not (
-            pad and kernel and pad.op == "Pad" and kernel.op == nodes[pad.input[1]].op == "Const"
-        ):
-            continue
-        margins = [[(side - 1) / 2] * 2 for side in _value(kernel).shape[:2]]
-        dense = {*conv.attr["strides"].list.i, *conv.attr["dilations"].list.i} == {1}
-        if dense and _value(nodes[pad.input[1]]).tolist() == [[0, 0], *margins, [0, 0]]:
-            conv.input[0], conv.attr["padding"].s = pad.input[0], b"SAME"
+    pad = wiring.nodes.get(conv.input[0])
+    if pad is None or pad.op != "Pad" or conv.attr["padding"].s != b"VALID":
+        return
+    if {*conv.attr["strides"].list.i, *conv.attr["dilations"].list.i} != {1}:
+        return
+    kernel, margins = wiring.constant(conv.input[1]), wiring.constant(pad.input[1])
+    if kernel is None or margins is None:
+        return
+    height, width = _value(kernel).shape[:2]
+    same_margins = [[0, 0], [(height - 1) / 2] * 2, [(width - 1) / 2] * 2, [0, 0]]
+    if _value(margins).tolist() == same_margins:
+        conv.input[0] = pad.input[0]
+        conv.attr["padding"].s = b"SAME"
 
 
 def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
@@ -104,6 +123,9 @@ def freeze(network: Network, recipe: Preprocessing) -> tf.compat.v1.GraphDef:
     for node in graph.node:
         node.device = ""
         node.attr.pop("_output_shapes", None)
-    _fold_batch_norms(graph)
-    _fold_padding(graph)
+    wiring = _Wiring(graph)
+    for node in graph.node:
+        if node.op in _CONVOLUTIONS:
+            _fold_batch_norm(node, wiring)
+            _fold_padding(node, wiring)
     return graph
