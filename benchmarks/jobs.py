@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from grounded_lm import cli, presets
+from grounded_lm import cli, precision, presets
 from grounded_lm import config as configs
 from grounded_lm.storage import files
+from grounded_lm.storage.pretrained import SMOLVLM2_NAME
 from grounded_lm.video.spec import PRECOMPUTED, FeatureSpec
 
 LM_SIZES = {"small": (4_000, 256, 512, 256), "paper": (66_000, 512, 2048, 512)}
@@ -26,9 +27,14 @@ S2VT_WORDS, S2VT_WIDTH, S2VT_FRAMES, S2VT_STEPS, S2VT_BATCH = 12_000, 4096, 28, 
 RNG = np.random.default_rng(0)
 
 
+def _precision(job: str) -> str:
+    return precision.resolve(precision.AUTO if job.endswith("fastest") else precision.FLOAT32)
+
+
 def _nbest_lists(job: str) -> list[list[str]]:
     path = pathlib.Path(os.environ["BENCHMARK_DATA"], "msvd/nbest/test.jsonl")
-    lines = path.read_text().splitlines()[: 1 + (300 if "small" in job else 40)]
+    count = 20 if job.startswith("smolvlm") else 300 if "small" in job else 40
+    lines = path.read_text().splitlines()[: 1 + count]
     return [[each["text"] for each in json.loads(line)["hypotheses"]] for line in lines]
 
 
@@ -44,7 +50,9 @@ def _config(job: str) -> configs.Config:
         presets.get("lm_middle_paper"), "model", feature_width=LM_WIDTH, **sizes
     )
     samples = SAMPLES if "sampled" in job else 0
-    return configs.update(config, "train", batch_size=LM_BATCH, sampled_softmax=samples)
+    return configs.update(
+        config, "train", batch_size=LM_BATCH, sampled_softmax=samples, precision=_precision(job)
+    )
 
 
 def write_dataset(
@@ -91,6 +99,10 @@ def set_up(job: str, folder: str) -> None:
     from grounded_lm.models.families import build_model
     from grounded_lm.runs import Run
 
+    if job.startswith("smolvlm"):
+        if "score" in job:
+            writer.export(SMOLVLM2_NAME, f"{folder}/export", precision=_precision(job))
+        return
     config = _config(job)
     if job == "s2vt train":
         write_dataset(folder, config, 256, 40, S2VT_FRAMES, range(S2VT_STEPS - 1, S2VT_STEPS))
@@ -104,7 +116,7 @@ def set_up(job: str, folder: str) -> None:
         )
         run.write()
         run.write_weights(build_model(config.model))
-        writer.export(run, f"{folder}/export")
+        writer.export(run, f"{folder}/export", precision=_precision(job))
 
 
 def _rate(work: Callable[[int], float], repeats: int) -> float:
@@ -138,18 +150,30 @@ def _train(job: str, folder: str) -> float:
     return _rate(step, 15 if "small" in job else 6 if job.startswith("s2vt") else 3)
 
 
+def _caption_videos() -> float:
+    """The default model from video files. Like the peer, it is greedy."""
+    from grounded_lm import api
+
+    videos = sorted(pathlib.Path(os.environ["BENCHMARK_DATA"], "msvd/originals").iterdir())
+    model = api.load(SMOLVLM2_NAME, beam_width=1)
+    return _rate(lambda call: len(model.caption(videos if call else videos[:1])), 1)
+
+
 def measure(job: str, folder: str) -> float:
     if "train" in job:
         return _train(job, folder)
+    if job.startswith("smolvlm caption"):
+        return _caption_videos()
     from grounded_lm import api
 
     model = api.load(f"{folder}/export")
-    if job == "s2vt search":
+    if job.startswith("s2vt search"):
         clips = list(RNG.standard_normal((S2VT_BATCH, S2VT_FRAMES, S2VT_WIDTH), np.float32))
         return _rate(lambda _: len(model.caption(clips)), 6)
     # One request for each utterance, as the peer makes.
     lists = _nbest_lists(job)
-    frames = RNG.standard_normal((len(lists), LM_FRAMES, LM_WIDTH), np.float32)
+    shape = (len(lists), model.description.max_frames or LM_FRAMES, model.features.width)
+    frames = RNG.standard_normal(shape, np.float32)
     return _rate(lambda n: len(model.score_nbest([lists[n]], [frames[n]])[0]), len(lists) - 1)
 
 
