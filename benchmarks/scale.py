@@ -2,7 +2,8 @@
 
 usage: scale.py [paper] [sampled] [data] [lines] [clips]      prints one JSON line for each run
 
-`lines` and `clips` run `prepare`, and the others `train`.
+`lines` and `clips` run `prepare`, and the others `train`. Those two take other sizes after an
+equals sign, as in lines=10,100000,1000000.
 """
 
 import json
@@ -119,9 +120,10 @@ def measure_preparing(kind: str, count: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [*TRAINING, *PREPARING]:
+    for argument in sys.argv[1:] or [*TRAINING, *PREPARING]:
+        name, _, sizes = argument.partition("=")
         if name in PREPARING:
-            for size in PREPARING[name]:
+            for size in map(int, sizes.split(",")) if sizes else PREPARING[name]:
                 print(json.dumps(measure_preparing(name, size)), flush=True)
         else:
             for training in TRAINING[name]:

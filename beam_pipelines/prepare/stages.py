@@ -157,7 +157,8 @@ class Job:
         if not counts:
             raise UserError(
                 f"{settings.source} has no usable row in the train split to learn a vocabulary "
-                "from. For held-out data, give --tokenizer_from=DATASET."
+                "from. For held-out data, give --tokenizer_from=DATASET. If only an earlier "
+                "dataset's held-out videos are left, give a new --out."
             )
         return vocabulary.learn(
             counts, settings.tokenizer, settings.vocabulary_size, settings.min_count

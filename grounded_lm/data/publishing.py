@@ -112,8 +112,9 @@ def sweep(folder: str, spared: str = "") -> None:
     if not files.names_in(retired_folder):
         files.delete(retired_folder)
 
+    kept = [version for version in versions if version]
     needed = set()
-    for version in filter(None, versions):
+    for version in kept:
         needed.add(version.details)
         for split in version.splits.values():
             needed.update(split.shards)
@@ -123,4 +124,7 @@ def sweep(folder: str, spared: str = "") -> None:
             files.delete(os.path.join(folder, name))
         elif _SHARD_NAME.fullmatch(name) or files.is_partial(name):
             unwanted.append(os.path.join(folder, name))
-    files.delete_files(unwanted)
+    if not files.is_remote(folder):  # A kill may also have left partial files further down.
+        for name in filter(None, ["tokenizer", *(version.details for version in kept)]):
+            unwanted += filter(files.is_partial, files.walk(os.path.join(folder, name)))
+    files.delete_files(sorted(set(unwanted)))

@@ -80,6 +80,16 @@ def test_a_short_shard_is_refused_on_opening_and_prepare_mends_it(size, out):
     assert word_in(out) == "cat"
 
 
+def test_what_a_killed_job_left_is_deleted(out):
+    for folder in (out, out / "tokenizer", *out.glob("details-*")):
+        (folder / f"a.{'0' * 32}.partial").touch()
+    (out / f"train-00000-of-00001-{'0' * 16}.tfrecord").touch()
+    (out / "notes.txt").touch()
+    replace(out, "cat")
+    assert not [*out.rglob("*.partial"), *out.glob("*0000000.tfrecord")]
+    assert (out / "notes.txt").exists()
+
+
 def test_a_second_prepare_is_turned_away(out):
     with files.locked(str(out)), pytest.raises(UserError, match="another command"):
         replace(out, "dog")
