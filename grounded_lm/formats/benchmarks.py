@@ -160,9 +160,14 @@ def read_howto100m(source: Source) -> Iterator[Row]:
             yield _segment(f"{source.path}, video {video}", video, start, end, text)
 
 
-def is_lsmdc_line(line: str) -> bool:
-    cells = [cell.strip() for cell in line.split("\t")]
-    return sum(bool(_LSMDC_TIME.fullmatch(cell)) for cell in cells) >= 4
+def lsmdc_separator(source: Source) -> str:
+    """The mark that lies between four of LSMDC's times in a file's first lines, if any does."""
+    for _, line in source.head[:5]:
+        for separator in "\t;,":
+            cells = [cell.strip(' "') for cell in line.split(separator)]
+            if len(list(filter(_LSMDC_TIME.fullmatch, cells))) >= 4:
+                return separator
+    return ""
 
 
 def _lsmdc_cells(cells: Sequence[str], where: str) -> tuple[str, str]:
@@ -183,13 +188,14 @@ def _lsmdc_cells(cells: Sequence[str], where: str) -> tuple[str, str]:
 
 def read_lsmdc(source: Source) -> Iterator[Row]:
     """MPII-MD and LSMDC. Each clip is a file of its own, and the film is its source."""
+    layout = delimited.Layout(lsmdc_separator(source) or "\t", ["clip", "sentence"])
     started = False
-    for number, line in source.filled_lines():
+    for number, cells in delimited.cells(source, layout):
         where = f"{source.path}, line {number}"
-        if not line.strip("\t ") or (not started and not re.search(r"\t.*\d\d|\d\d.*\t", line)):
+        if not started and (len(cells) == 1 or not re.search(r"\d\d", " ".join(cells))):
             continue  # A title or a header.
         started = True
-        clip, text = _lsmdc_cells([cell.strip() for cell in line.split("\t")], where)
+        clip, text = _lsmdc_cells(cells, where)
         yield Row(where, clip, [text], clip, source_id=clip.rsplit("_", 1)[0])
 
 

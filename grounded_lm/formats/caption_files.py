@@ -60,6 +60,17 @@ class _File:
                 raise UserError(f"{record.where}: the id is blank. Give each row its id.")
             texts = record.strings(role)
             self.entries.append(_Entry(record.where, names, record.span(), texts))
+        layout = self.table.layout
+        if layout and not layout.header_line and not self.table.is_chosen(role):
+            self._require_ids_first()
+
+    def _require_ids_first(self) -> None:
+        texts = itertools.chain.from_iterable(entry.texts for entry in self.entries)
+        if all(" " in name for name in self.names("id")) and not any(" " in t for t in texts):
+            raise UserError(
+                f"{self.table.source.path} seems to have its captions first and its ids second. "
+                "Give --columns=text=1,id=2, or --columns=id=1,text=2 if it does not."
+            )
 
     def names(self, key: str) -> list[str]:
         return [entry.names[key] for entry in self.entries]

@@ -15,6 +15,7 @@ SPACES = " "  # Stands for any run of spaces and tabs. The last cell takes the r
 _SEPARATORS = "\t,;|"
 _LONGEST_HEADER = 10_000  # Characters.
 _REMARK = re.compile(r"#\s|sep=.\s*$")  # A comment, or Excel's hint at the separator.
+_FENCE = re.compile(r"```\w*")  # Around a table that was copied from Markdown.
 _has_digit = re.compile(r"\d").search
 
 
@@ -170,7 +171,7 @@ def cells(source: Source, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         rows = _parse(source, layout, _uses_quoting(source, layout))
     for number, row in rows:
         row = [cell.strip() for cell in row]
-        if any(row):
+        if any(row) and not (len(row) == 1 and _FENCE.fullmatch(row[0])):
             row[0] = row[0].removeprefix("\ufeff")  # Joined files keep their byte order marks.
             yield number, row
 

@@ -132,8 +132,10 @@ def read(source: Source) -> Iterator[Row]:
                 row = row._replace(id=rows.segment_id(row.media, row.start, row.end))
         elif row.id:
             row = row._replace(source_id=row.source_id or row.id)
-        else:
+        elif any(row.texts):
             row = row._replace(id=f"{prefix}:{number}")
+        else:
+            continue
         yield row
     if filled:
         source.note(f"{source.path}: {filled:,} rows with a blank video take the one above them.")

@@ -63,6 +63,11 @@ def _table_format(source: Source, videos: Collection[str]) -> str:
             return "howto100m" if table.layout else "subtitles"
     elif not manifest.names_media(table) and subtitles.has_video(source.path, videos):
         table.require_known_times()
+        if "start" in table.columns:
+            raise UserError(
+                f"{source.path} gives each text a start but no end. Add a column called end, or "
+                "give --columns=start= to read it without video."
+            )
     return "manifest"
 
 
@@ -96,7 +101,7 @@ def file_format(source: Source, videos: Collection[str]) -> str:
     first_lines = [line for _, line in source.head[:3]]
     if subtitle_formats.is_subtitle_file(source):
         return "mvad" if benchmarks.MVAD_CUE.match("\n".join(first_lines)) else "subtitles"
-    if not source.columns and any(map(benchmarks.is_lsmdc_line, first_lines)):
+    if not source.columns and benchmarks.lsmdc_separator(source):
         return "lsmdc"
     if source.suffix in suffixes.TABLE_SUFFIXES:
         return _table_format(source, videos)
@@ -148,7 +153,7 @@ def folder_format(source: Source) -> str:
     if known:
         return known.pop()
     for path, fault in faults:
-        tabular = rows.suffix(path) in (*suffixes.DELIMITED_SUFFIXES, *suffixes.PARQUET_SUFFIXES)
+        tabular = rows.suffix(path) in suffixes.TABLE_SUFFIXES and not path.endswith(".json")
         if tabular or not (videos or examples):
             raise UserError(f"{fault} If that file is not the source, choose with --format.")
     if videos:

@@ -1,9 +1,12 @@
 """The tables that go with n-best lists: what was said, and where."""
 
 import collections
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import jiwer
 
 from grounded_lm.errors import UserError
 from grounded_lm.formats import columns, media, nbest, rows, spoken
@@ -12,6 +15,7 @@ from grounded_lm.formats.rows import Source
 from grounded_lm.formats.tables import Table
 from grounded_lm.formats.times import Span
 
+_UTTERANCES_SAMPLED = 100
 _AUDIO = ["audio_filepath audio_path audio_file audio wav wav_filename"]
 _REFERENCES = columns.Schema(
     fields={
@@ -37,6 +41,15 @@ _SEGMENTS = columns.Schema(
 
 def _words(text: str) -> list[str]:
     return [word.strip('.,:;?!"') for word in text.lower().split()]
+
+
+def _errors(words: Sequence[str], hypotheses: Sequence[Sequence[str]]) -> int:
+    """The fewest word errors among the best few hypotheses."""
+    counts = []
+    for hypothesis in hypotheses[:5]:
+        found = jiwer.process_words(" ".join(words), " ".join(hypothesis))
+        counts.append(found.substitutions + found.deletions + found.insertions)
+    return min(counts)
 
 
 class Reference(NamedTuple):
@@ -93,25 +106,24 @@ class References:
             )
 
     def _require_no_speakers(self, lists: Mapping[str, Utterance]) -> None:
-        """Looks for a column between the id and the text, which no hypothesis ever has."""
+        """Looks for a column between the id and the text, which the hypotheses lack."""
         leading = []
-        fits_without = 0
-        for id, reference in self.by_id.items():
+        extra = unheard = 0
+        for id, reference in itertools.islice(self.by_id.items(), _UTTERANCES_SAMPLED):
             words = _words(reference.text or "")
             if id not in lists or len(words) < 2 or not lists[id].hypotheses:
                 continue
             heard = [_words(text) for text in lists[id].texts]
-            if any(words[0] in hypothesis for hypothesis in heard):
-                return
             leading.append(words[0])
-            fits_without += any(hypothesis[:1] == words[1:2] for hypothesis in heard)
+            extra += _errors(words[1:], heard) < _errors(words, heard)
+            unheard += all(words[0] not in hypothesis for hypothesis in heard)
         like_codes = all(re.search(r"[\d_]", word) for word in leading)
-        explains_texts = fits_without > len(leading) / 2 and (like_codes or len(leading) > 1)
-        if explains_texts or (like_codes and len(leading) > 2):
+        mostly_extra = extra > 0.7 * len(leading) and (like_codes or len(leading) > 1)
+        if mostly_extra or (like_codes and unheard == len(leading) > 2):
             raise UserError(
-                f"{self.path}: every text starts with a word such as {leading[0]!r} "
-                "that no hypothesis has, so that may be a column of speakers or times. Say where "
-                "the text starts, as in --columns=reference=3, or --columns=reference=2 to keep it."
+                f"{self.path}: the texts start with a word such as {leading[0]!r} that the "
+                "hypotheses lack, so that may be a column of speakers or times. Say where the "
+                "text starts, as in --columns=reference=3, or --columns=reference=2 to keep it."
             )
 
     def require_plain_layout(self, lists: Mapping[str, Utterance]) -> None:

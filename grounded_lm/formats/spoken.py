@@ -50,6 +50,7 @@ _ROLE = re.compile(r"(speaker|spk|host|guest|narrator|interviewer|interviewee|ma
 _HEADING = re.compile(
     r"(step|tip|note|warning|remember|rule|question|answer|example|first|second|third|next|then|"
     r"finally|number|part|chapter|day|lesson|option|important|look|listen|ingredients|reminder|"
+    r"today|now|ok|okay|well|recipe|goal|hint|update|caution|careful|summary|bonus|"
     r"fact|problem|result|here|one|two|three|the|this|that|it|i|you|we|he|she|they|so|and|but)\b"
 )
 

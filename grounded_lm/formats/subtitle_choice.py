@@ -13,6 +13,7 @@ from grounded_lm.formats.rows import Source
 from grounded_lm.formats.suffixes import TABLE_SUFFIXES
 from grounded_lm.storage import files
 
+_SAME_MOMENT = 0.5  # Seconds.
 _SAME_SITTING = 60  # Seconds. Files that were written or copied together differ by less.
 # Among files with the same words: those that can hold word times come first.
 _PREFERENCE = (".json", ".vtt", ".ass", ".ssa", ".srt")
@@ -49,9 +50,8 @@ def in_language(options: Sequence[Candidate], wanted: str, owner: str) -> Sequen
         matches = [option for option in options if _language(option.language) in languages]
         if all("forced" in option.flags for option in matches):
             matches += untagged
-        return _narrow(
-            matches, lambda option: option.language.lower() in tags[:1] and "-" in tags[0]
-        )
+        regional = [tag for tag in tags if "-" in tag]  # Such as pt-BR.
+        return _narrow(matches, lambda option: option.language.lower() in regional)
     whole = _narrow(options, lambda option: "forced" not in option.flags)
     if any(option in untagged for option in whole):
         return untagged
@@ -63,15 +63,22 @@ def in_language(options: Sequence[Candidate], wanted: str, owner: str) -> Sequen
     return whole
 
 
-def _letters(cues: Sequence[Cue]) -> str:
-    return re.sub(r"[\W_]", "", "".join(cue.text for cue in cues).lower())
+def _text_and_starts(cues: Sequence[Cue]) -> tuple[str, dict[int, float]]:
+    """A transcript without its spaces, and the time at each position where a cue starts."""
+    text, starts = "", {}
+    for cue in cues:
+        starts[len(text)] = cue.start
+        text += "".join(cue.text.split())
+    return text, starts
 
 
 def _agree(first: Sequence[Cue], second: Sequence[Cue]) -> bool:
-    """Whether two transcripts have the same words, and start within a second of each other."""
-    if _letters(first) != _letters(second):
-        return False
-    return not first or abs(first[0].start - second[0].start) <= 1
+    """Whether two transcripts say the same at the same times, however they are cut into cues."""
+    text, starts = _text_and_starts(first)
+    other_text, other_starts = _text_and_starts(second)
+    shared = starts.keys() & other_starts.keys()
+    on_time = all(abs(starts[at] - other_starts[at]) <= _SAME_MOMENT for at in shared)
+    return text == other_text and on_time
 
 
 def _rank(option: Candidate) -> int:

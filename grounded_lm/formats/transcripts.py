@@ -136,6 +136,8 @@ def timed_text(source: Source) -> list[RawCue]:
     raw = []
     on_a_clock = False
     for record in table:
+        if not any(record.strings("text")):
+            continue
         start, end = record.span()
         on_a_clock = on_a_clock or ":" in str(record.value("end"))
         text = stamped(" ".join(record.strings("text")), record.value("words"), record.where)

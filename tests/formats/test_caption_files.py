@@ -33,6 +33,7 @@ def test_file_layouts(tmp_path, content):
         ("1\ta\n1\tb\n", "line 2: a second prediction"),
         ("1\ta\n2 b\n", "line 2: expected 2 cells"),
         ("1,a cat, asleep\n", "line 1: expected 2 cells"),
+        ("a cat\tv1\n", "captions first"),
         ('[{"image_id": 1}]', "entry 1: no column"),
     ],
 )

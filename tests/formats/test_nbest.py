@@ -211,6 +211,7 @@ def test_layouts_of_references(tmp_path, header, line, columns):
         ("take said", "{id} {text}", "no header with known names"),
         ("The references of the last big test", "{id} {text}", "title or a header"),
         ("", "{id} ann {text}", "column of speakers"),
+        ("", "{id} A {text}", "column of speakers"),
         ("", "{id}\tspk1\t{text}", "--columns=reference=3"),
         ("", "x{id} {text}", "none of the utterance ids"),
     ],
