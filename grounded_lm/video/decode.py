@@ -11,6 +11,7 @@ import av
 import numpy as np
 
 from grounded_lm.errors import MediaError
+from grounded_lm.formats import containers
 from grounded_lm.storage import files
 from grounded_lm.video import sampling, stills, timeline
 from grounded_lm.video.sampling import SECOND, TOLERANCE
@@ -64,7 +65,7 @@ class Video:
 
         A frame's `pts` becomes the number of its packet.
         """
-        with timeline.opened(self.path) as container:
+        with containers.opened(self.path) as container:
             stream = timeline.picture_stream(container, self.path)
             self._pixel_shape = stream.sample_aspect_ratio or self._pixel_shape
             codec = stream.codec_context

@@ -4,14 +4,13 @@ import array
 import contextlib
 import dataclasses
 import math
-import os
 from collections.abc import Iterator
 
 import av
 import numpy as np
 
 from grounded_lm.errors import MediaError
-from grounded_lm.storage import files
+from grounded_lm.formats.containers import opened
 
 MAX_PIXELS = 8192 * 4352
 MAX_ASPECT_RATIO = 32
@@ -21,31 +20,6 @@ MAX_SECONDS = 24 * 3600
 _STATES_LENGTH = ("mov", "matroska", "avi", "flv", "asf")
 _SLACK = 1.0  # Seconds by which a header, or the sound, may outlast the picture unremarked.
 _CLOCK_JUMP = 10.0  # Seconds. FFmpeg's own threshold for broadcast streams.
-_OPTIONS = {
-    "protocol_whitelist": "file",  # A playlist under a video's name must not reach the network.
-    "merge_pmt_versions": "1",  # Joined broadcast streams may number their tracks differently.
-    "pattern_type": "none",  # A % in an image's name is only a character.
-}
-
-
-@contextlib.contextmanager
-def opened(path: str) -> Iterator[av.container.InputContainer]:
-    """Opens a media file, and turns FFmpeg's errors, then or later, into a `MediaError`."""
-    if not files.exists(path):
-        raise MediaError(path, "does not exist")
-    if os.path.isfile(path) and not os.path.getsize(path):
-        raise MediaError(path, "is empty")
-    try:
-        with contextlib.ExitStack() as stack:
-            remote = files.is_remote(path)
-            source = (
-                stack.enter_context(files.open_bytes(path)) if remote else os.path.abspath(path)
-            )
-            yield stack.enter_context(
-                av.open(source, "r", container_options=_OPTIONS, metadata_errors="ignore")
-            )
-    except av.FFmpegError as error:
-        raise MediaError(path, f"is not a readable video ({error.strerror})") from error
 
 
 def picture_stream(container: av.container.InputContainer, path: str) -> av.VideoStream:
