@@ -80,11 +80,13 @@ def check(
     version = os.path.basename(layout.resolve(folder))
     path = f"/v1/models/{serving_files.model_name(folder, None)}/versions/{version}"
     run = writer.open_run(model, prompt)
-    live = backends.RunBackend(run, backends.search_of(run, beam_width, length_penalty))
+    search = backends.search_of(run, beam_width, length_penalty)
 
     with _container(folder) as container:
         server = _wait_for(container, path, timeout)
         description = server.describe()
+        run = writer.open_run(run, precision=description.precision)
+        live = backends.RunBackend(run, search)
         if "encode" in description.signatures:
             live.functions["encode"] = writer.encode_signature(run)
         requests = probes.requests(live.functions, run.tokenizer, live.describe())

@@ -5,7 +5,7 @@ usage: grounded-lm export --model=RUN --out=DIR
 
 from absl import flags
 
-from grounded_lm import cli
+from grounded_lm import cli, precision
 
 MODEL = flags.DEFINE_string("model", None, "A run, or smolvlm2-256m.")
 OUT = flags.DEFINE_string("out", None, "A new folder, or an export to add a version to.")
@@ -19,6 +19,9 @@ WITH_ENCODER = flags.DEFINE_bool(
 BEAM_WIDTH = flags.DEFINE_integer("beam_width", None, "For `caption`. Default: the run's.")
 LENGTH_PENALTY = flags.DEFINE_float("length_penalty", None, "For `caption`. Default: the run's.")
 PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
+PRECISION = flags.DEFINE_enum(
+    "precision", precision.FLOAT32, precision.CHOICES, "Of the arithmetic. auto asks this machine."
+)
 
 
 def main(arguments: list[str]) -> None:
@@ -36,6 +39,7 @@ def main(arguments: list[str]) -> None:
         beam_width=BEAM_WIDTH.value,
         length_penalty=LENGTH_PENALTY.value,
         prompt=PROMPT.value,
+        precision=PRECISION.value,
     )
     lines = [
         f"Wrote {done.path} with {', '.join(done.signatures)}.",

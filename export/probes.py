@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from grounded_lm.errors import UserError
+from grounded_lm.precision import BFLOAT16, FLOAT32
 from grounded_lm.serving import backends
 from grounded_lm.text.tokenizer import Tokenizer
 
-TOLERANCE = 1e-4
-_RELATIVE_TOLERANCE = 1e-5  # A long sentence's total has only so many digits in float32.
+# Absolute and relative. The second is for long sentences, whose totals have only so many digits.
+_TOLERANCES = {FLOAT32: (1e-4, 1e-5), BFLOAT16: (0.1, 0.01)}
 
 
 def _jpeg(random: np.random.Generator) -> bytes:
@@ -69,13 +70,14 @@ def requests(
     return {name: known[name] for name in signatures}
 
 
-def _difference(found: np.ndarray, expected: np.ndarray) -> float | None:
+def _difference(found: np.ndarray, expected: np.ndarray, precision: str) -> float | None:
     """How far apart two outputs are, or None if that is too far."""
     if found.shape != expected.shape:
         return None
     if expected.dtype.kind != "f":
         return 0.0 if np.array_equal(found, expected) else None
-    if not np.allclose(found, expected, rtol=_RELATIVE_TOLERANCE, atol=TOLERANCE):
+    absolute, relative = _TOLERANCES[precision]
+    if not np.allclose(found, expected, rtol=relative, atol=absolute):
         return None
     finite = np.isfinite(expected)
     return float(np.abs(found[finite] - expected[finite]).max(initial=0))
@@ -89,11 +91,14 @@ def compare(
     served: backends.Backend, live: backends.Backend, probes: Mapping[str, backends.Arrays]
 ) -> float:
     """Returns the largest difference between two back ends, or raises `Disagreement`."""
+    precision = live.describe().precision
     largest = 0.0
     for signature, inputs in probes.items():
         found = served.call(signature, **inputs)
         for name, expected in live.call(signature, **inputs).items():
-            difference = _difference(found[name], expected) if name in found else None
+            if name == "captions" and precision != FLOAT32:
+                continue  # Rounding may swap two that are about as likely.
+            difference = _difference(found[name], expected, precision) if name in found else None
             if difference is None:
                 raise Disagreement(f"its {signature} gives another {name} than {live.name}")
             largest = max(largest, difference)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from export import layout, model_card, ops, probes, serving_files, warmup
 from export.session import SessionBackend
 from grounded_lm.errors import UserError
-from grounded_lm.precision import FLOAT32
+from grounded_lm.precision import FLOAT32, resolve
 from grounded_lm.runs import Run
 from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
@@ -39,11 +39,13 @@ class Exported:
         return self.path
 
 
-def open_run(model: Run | str | os.PathLike[str], prompt: str | None = None) -> Run:
-    """The run as it is exported: in float32, which every server computes alike."""
+def open_run(
+    model: Run | str | os.PathLike[str], prompt: str | None = None, precision: str = FLOAT32
+) -> Run:
+    """The run as it is exported: by default in float32, which every server computes alike."""
     if not isinstance(model, Run) or prompt is not None:
         model = Run.open(model, prompt)
-    return model if model.precision == FLOAT32 else model.with_precision(FLOAT32)
+    return model if model.precision == resolve(precision) else model.with_precision(precision)
 
 
 def _describe(description: backends.Description) -> Any:
@@ -61,7 +63,7 @@ def encode_signature(run: Run) -> Any:
             f"{run.path} was trained on {run.features or 'text alone'}, so it has no encoder. "
             "Leave out --with_encoder."
         )
-    return encoders.load_for(run.features, FLOAT32).from_jpeg
+    return encoders.load_for(run.features, run.precision).from_jpeg
 
 
 def _save(functions: Mapping[str, Any], path: str) -> None:
@@ -159,6 +161,7 @@ def export(
     beam_width: int | None = None,
     length_penalty: float | None = None,
     prompt: str | None = None,
+    precision: str = FLOAT32,
 ) -> Exported:
     """Adds a version to the folder `out`, by default the next. Earlier versions stay as they are.
 
@@ -170,7 +173,7 @@ def export(
     files.require_own_folder(folder, layout.MARKER_FILE)  # Before the slow start of a model.
     serving_files.model_name(folder, name)
 
-    run = open_run(model, prompt)
+    run = open_run(model, prompt, precision)
     live = backends.RunBackend(run, backends.search_of(run, beam_width, length_penalty))
     if with_encoder:
         live.functions["encode"] = encode_signature(run)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from grounded_lm import config
+from grounded_lm.precision import FLOAT32
 from grounded_lm.storage import files
 from grounded_lm.video.spec import FeatureSpec
 
@@ -26,6 +27,7 @@ class Description:
     aligned: bool = False  # Whether each word is read with its own frame, so word times count.
     max_frames: int = 0  # How many frames of a clip it reads, evenly spread. 0 is all.
     num_parameters: int = 0
+    precision: str = FLOAT32  # Of the model's arithmetic.
 
     def to_json(self) -> str:
         return files.versioned_json(dataclasses.asdict(self))
@@ -45,6 +47,7 @@ class Description:
             aligned=aligned,
             max_frames=content.get("max_frames", 0),
             num_parameters=content.get("num_parameters", 0),
+            precision=content.get("precision", FLOAT32),
         )
 
 
@@ -100,4 +103,5 @@ class RunBackend:
             aligned=model.config.aligned,
             max_frames=model.config.max_frames,
             num_parameters=sum(math.prod(weight.shape) for weight in model.weights),
+            precision=self.run.precision,
         )

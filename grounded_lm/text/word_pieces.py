@@ -15,7 +15,6 @@ from grounded_lm.storage import files
 from grounded_lm.text import splitting
 from grounded_lm.text.normalization import UNSPACED
 from grounded_lm.text.splitting import Normalization
-from grounded_lm.text.splitting import split_words as split_words
 from grounded_lm.text.tokenizer import Encoded
 
 PAD, UNK, BOS, EOS = range(4)
@@ -166,13 +165,6 @@ class WordPieces:
         if self.normalization == Normalization.RELEASED:
             return texts
         return tf.strings.regex_replace(texts, f" ?([{UNSPACED}]) ?", r"\1")
-
-    def require_same(self, owner: str, other: "WordPieces", other_owner: str) -> None:
-        if self.hash != other.hash:
-            raise UserError(
-                f"{owner} has {self}, but {other_owner} has {other}. They need one vocabulary: "
-                f"prepare the data of {other_owner} with --tokenizer_from={owner}."
-            )
 
     def to_files(self) -> dict[str, bytes]:
         """The content of a tokenizer folder, by path inside a dataset, run or export."""

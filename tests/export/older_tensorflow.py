@@ -30,20 +30,24 @@ from tests.models.smolvlm import tiny_weights
 VERSIONS = {"tf219": "2.19", "tf220": "2.20"}
 
 
-def difference(run, export, python, with_encoder=False):
-    """The largest gap between the run here and its export in another Python. Raises past 1e-4."""
-    live = backends.RunBackend(run)
-    if with_encoder:
-        live.functions["encode"] = writer.encode_signature(run)
-    requests = probes.requests(live.functions, run.tokenizer, live.describe())
+def replayed(export, python, requests):
+    """A back end that answers these requests as the export does in another Python."""
     bodies = ",".join(client.request_body(*request) for request in requests.items())
     script = pathlib.Path(__file__).with_name("standalone.py")
     command = [python, "-I", script, layout.resolve(str(export))]
     done = subprocess.run(command, input=f"[{bodies}]", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     replies = json.loads(done.stdout)
-    other = types.SimpleNamespace(call=lambda name, **_: client.read_outputs(replies[name]))
-    return probes.compare(other, live, requests)
+    return types.SimpleNamespace(call=lambda name, **_: client.read_outputs(replies[name]))
+
+
+def differences(run, export, pythons, with_encoder=False):
+    """The largest gap between the run here and its export in each Python. Raises past 1e-4."""
+    live = backends.RunBackend(run)
+    if with_encoder:
+        live.functions["encode"] = writer.encode_signature(run)
+    requests = probes.requests(live.functions, run.tokenizer, live.describe())
+    return [probes.compare(replayed(export, each, requests), live, requests) for each in pythons]
 
 
 def environment(folder, version):
@@ -56,18 +60,18 @@ def environment(folder, version):
 
 
 def tiny_runs(folder):
-    """One for each family. The last has a tokenizer as `prepare` learns it."""
+    """One for each family. The second has a tokenizer as `prepare` learns it."""
     tokenizer = vocabulary.learn(dict.fromkeys([*tiny.NOUNS, "café"], 3), "wordpiece", 999, 3)
-    for name in ("lm_middle", "s2vt_glove_deep_fusion", "lm_best", "mixture"):
-        yield tiny.write_run(str(folder / name), name)
     yield writer.open_run(tiny_weights.write(folder / "smolvlm"))
     features = encoders.load("pixels").spec(1)
     sizes = {"vocabulary_size": len(tokenizer), "feature_width": features.width}
-    config = configs.update(tiny.resolved("lm_linear"), "model", **sizes)
+    config = configs.update(tiny.resolved("lm_middle"), "model", **sizes)
     run = Run(str(folder / "pixels"), config, features, tokenizer, {})
     run.write()
     run.write_weights(tiny.random_model(config.model))
     yield run
+    for name in ("lm_best", "mixture", "s2vt_glove_deep_fusion"):
+        yield tiny.write_run(str(folder / name), name)
 
 
 def main():
@@ -85,8 +89,8 @@ def main():
         for number, run in enumerate(runs):
             with_encoder = run.features is not None and run.features.encoder != PRECOMPUTED
             export = writer.export(run, folder / f"export{number}", with_encoder=with_encoder)
-            for version, python in pythons.items():
-                gap = difference(run, export.path, python, with_encoder)
+            gaps = differences(run, export.path, pythons.values(), with_encoder)
+            for version, gap in zip(pythons, gaps, strict=True):
                 print(f"{run.config.preset:24} TensorFlow {version}: within {gap:.1e}", flush=True)
 
 

@@ -13,8 +13,9 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from export import layout, ops, writer
 from export.session import SessionBackend
-from grounded_lm import api
+from grounded_lm import api, precision
 from grounded_lm.errors import UserError
+from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
 from tests import tiny
 from tests.export import double, exports, older_tensorflow
@@ -31,7 +32,7 @@ def only_score(monkeypatch):
 
 def test_a_new_process_without_this_package_agrees_with_the_run(runs):
     run = runs("mixture")
-    assert older_tensorflow.difference(run, exports.of(run), sys.executable) < 1e-4
+    assert older_tensorflow.differences(run, exports.of(run), [sys.executable])[0] < 1e-4
 
 
 def request(signature, texts, frames, count=None):
@@ -155,6 +156,17 @@ def test_the_card_and_the_result_say_when_training_data_is_inside(runs, tmp_path
     assert 'datasets.1.path: "cooking"' in card and 'encoder: "vit"' in card
     plain = pathlib.Path(exports.of(runs("lm_middle")), "1/README.md").read_text()
     assert "training clips" not in plain
+
+
+@pytest.mark.skipif(not precision.has_bfloat16(), reason="the processor has no bfloat16")
+def test_an_export_in_bfloat16_says_so_and_stays_near_float32(runs, tmp_path, only_score):
+    writer.export(runs("lm_text"), tmp_path, precision="bfloat16")
+    session = SessionBackend(str(tmp_path))
+    assert session.describe().precision == "bfloat16"
+    assert "computes in bfloat16" in (tmp_path / "1/README.md").read_text()
+    inputs = request(session.signatures["score"], [b"a cat runs"], FRAMES[0])
+    exact = backends.RunBackend(runs("lm_text")).call("score", **inputs)["log_prob"]
+    assert 0 < abs(session.call("score", **inputs)["log_prob"] - exact) < 0.2
 
 
 def test_other_work_and_unsafe_names_are_refused(runs, tmp_path):
