@@ -123,7 +123,7 @@ def _require_real_predictions(
         return
     if not all(text in references.get(id, ()) for id, text in predictions.items()):
         return
-    others = [name for name, cell in file.table.unused().items() if " " in str(cell).strip()]
+    others = [name for name, cells in file.table.unused().items() if " " in str(cells[0])]
     if others and not set(columns.TEXT.split()).isdisjoint(
         columns.words(file.table.name_of("prediction"))
     ):

@@ -8,6 +8,7 @@ from grounded_lm.errors import UserError
 from grounded_lm.formats import columns, records, rows, split_names, times
 from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Row, Source
+from grounded_lm.formats.suffixes import VIDEO_SUFFIXES
 from grounded_lm.formats.tables import Table
 
 SCHEMA = columns.Schema(
@@ -110,9 +111,16 @@ def _check(table: Table) -> None:
     # Without media or ids to find it by, times change nothing.
     if names_media(table) or "id" in table.columns:
         table.require_known_times()
-    ignored = list(table.unused())
+    ignored = table.unused()
+    if not names_media(table) and not table.is_chosen("video"):
+        for name, values in ignored.items():
+            if rows.suffix(str(values[0])) in VIDEO_SUFFIXES:
+                raise UserError(
+                    f"{table.source.path}: the column {name!r} seems to name videos. Give "
+                    f"--columns=video={name}, or --columns=video= to read the texts alone."
+                )
     if ignored:
-        table.source.note(f"{table.source.path}: ignoring {columns.listed(ignored)}.")
+        table.source.note(f"{table.source.path}: ignoring {columns.listed(list(ignored))}.")
 
 
 def read(source: Source) -> Iterator[Row]:
@@ -138,7 +146,7 @@ def read(source: Source) -> Iterator[Row]:
             continue
         yield row
     if filled:
-        source.note(f"{source.path}: {filled:,} rows with a blank video take the one above them.")
+        source.note(f"{source.path}: a blank video takes the one above it ({filled:,} rows).")
 
 
 def read_text(source: Source) -> Iterator[Row]:

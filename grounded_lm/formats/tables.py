@@ -1,26 +1,18 @@
 """The one reader of tables: CSV, TSV, JSON, JSON Lines, Parquet and Kaldi's archives."""
 
+import collections
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import columns, delimited, json_rows, records, suffixes, times
+from grounded_lm.formats import columns, delimited, json_rows, suffixes, time_columns
 from grounded_lm.formats.columns import Column, Schema
 from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Source
 from grounded_lm.storage import files
 
 _SAMPLE_ROWS = 1_000
-# Words that, in a column's name, suggest a place in the video, and words that rule that out.
-_TIME_WORDS = re.compile(
-    r"(start|begin|end|stop|finish|time|onset|offset|segment|span|interval|range|moment|window)"
-    r"(s|ed|ing|frames?|stamps?|codes?|times?)?\d*|from|to|until|in|out|tc|t[0-2]?|ts|te|"
-    r"sec(ond)?s?|ms|frames?"
-)
-_COUNTING_WORDS = {"id", "num", "number", "count", "total", "n", "rate", "index", "idx", "size"}
-_COUNTING_WORDS |= {"width", "height", "created", "updated", "upload", "annotation", "work"}
 
 _Row = tuple[str, tuple[str, ...], Sequence[Any]]  # Its place, its columns' names, its cells.
 
@@ -41,25 +33,6 @@ def _parquet_rows(path: str) -> Iterator[_Row]:
                     yield f"{path}, row {number}", present, cells
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise UserError(f"{path} is not a readable Parquet file ({error}).") from error
-
-
-def _holds_times(value: Any) -> bool:
-    """Whether a cell holds a time, a range such as 0:05-0:09, or a list or object of times."""
-    value = records.as_list(value)
-    if isinstance(value, dict):
-        return any(map(_holds_times, value.values()))
-    if isinstance(value, list):
-        return bool(value) and _holds_times(value[0])
-    first = re.split(r"(?<=\S)\s*(?:-|\u2013|to\b|, )", str(value).strip("([ "))[0]
-    return times.parse(first, "25fps") is not None
-
-
-def _is_time_like(name: str, value: Any) -> bool:
-    words = columns.words(name)
-    if _COUNTING_WORDS.intersection(words) or not _holds_times(value):
-        return False
-    on_a_clock = isinstance(value, str) and ":" in value and words != ["length"]
-    return on_a_clock or any(_TIME_WORDS.fullmatch(word) for word in words)
 
 
 class Table:
@@ -112,17 +85,22 @@ class Table:
     def name_of(self, field: str) -> str:
         return self.columns[field][0].name if field in self.columns else ""
 
-    def unused(self) -> dict[str, Any]:
-        """The columns that hold no field, each with its first value."""
-        used = {""}
-        for found in self.columns.values():
-            used.update(column.name for column in found)
-        examples: dict[str, Any] = {}
+    def _sampled(self) -> dict[str, list[Any]]:
+        """The first values of each column, without the blank ones."""
+        values = collections.defaultdict(list)
         for _, names, cells in self._sample:
             for name, cell in zip(names, cells, strict=False):
-                if name not in used and cell is not None and cell != "":
-                    examples.setdefault(name, cell)
-        return examples
+                if name and cell is not None and cell != "":
+                    values[name].append(cell)
+        return values
+
+    def unused(self) -> dict[str, list[Any]]:
+        """The columns that hold no field, each with its first values."""
+        values = self._sampled()
+        for found in self.columns.values():
+            for column in found:
+                values.pop(column.name, None)
+        return dict(values)
 
     def require_known_times(self) -> None:
         """Stops if a column may say where a segment lies, and would be passed over."""
@@ -130,10 +108,12 @@ class Table:
         has_end = "end" in self.columns or "duration" in self.columns or self.is_chosen("end")
         if has_start and has_end:
             return
-        found = {name: cell for name, cell in self.unused().items() if _is_time_like(name, cell)}
+        unused = self.unused()
+        videos = list(map(str, self._sampled()[self.name_of("video")]))
+        found = time_columns.find(unused, has_start, len(set(videos)) < len(videos))
         if not found:
             return
-        shown = ", ".join(f"{name!r} ({cell!r:.30})" for name, cell in found.items())
+        shown = ", ".join(f"{name!r} ({unused[name][0]!r:.30})" for name in found)
         raise UserError(
             f"{self.source.path}: {shown} may give the times of segments, in a way that is not "
             "understood. Name them, as in --columns=start=NAME,end=NAME, with NAME:ms for "

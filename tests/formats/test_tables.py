@@ -91,6 +91,10 @@ def test_columns_and_units(tmp_path, content, columns):
         ("video,from,to,text\na,1,2,c\n", None, "'from' .*'to' .*may give the times"),
         ("video,when,text\na,0:05-0:09,c\n", None, "'when' .*may give the times"),
         ("video,start,until,text\na,1,2,c\n", None, "'until' .*may give the times"),
+        ("video,von,bis,text\na,1,2,c\na,2,5,d\n", None, "'von' .*'bis' .*may give the times"),
+        ("video,start,length,text\na,1,2,c\n", None, "'length' .*may give the times"),
+        ('{"video": "a", "at": {"start": 1}, "text": "c"}', None, "'at' .*may give the times"),
+        ("film,text\na.mp4,c\n", None, "--columns=video=film"),
         ("video,start_frame,text\na,1,c\n", "start=start_frame", "counts frames"),
         ("video,text\na,b\n", "start=begin", "start=begin names no column.*'video', 'text'"),
         ("video,text\na,b\n", "speaker=video", "no field 'speaker'"),
@@ -107,6 +111,11 @@ def test_doubt_stops_with_the_flag_that_settles_it(tmp_path, content, columns, m
 def test_time_like_columns_can_be_set_aside(tmp_path):
     content = "video,time,num_frames,text\na.mp4,14:30,90,hi\n"
     assert segments(tmp_path, content, "start=,end=") == [("a.mp4", 0, None, "hi")]
+
+
+def test_facts_about_a_video_are_not_its_times(tmp_path):
+    content = "video,aspect,fps,length,likes,views,text\na.mp4,16:9,29.97,0:42,3,80,hi\n"
+    assert segments(tmp_path, content) == [("a.mp4", 0, None, "hi")]
 
 
 def test_a_blank_start_with_a_duration_starts_at_zero(tmp_path):
