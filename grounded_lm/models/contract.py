@@ -39,6 +39,7 @@ class Model(keras.Model):
 
     readout_learns = True  # False saves the gradient of an output layer that is frozen.
     trains_on_tree = False  # True has training read a batch as a prefix tree, except under XLA.
+    tokens_at_once = 0  # Unless it is 0, scoring reads a request in trees of about this size.
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
         """`config` is the family's settings, with their sizes resolved."""

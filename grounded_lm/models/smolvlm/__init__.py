@@ -25,16 +25,17 @@ _TUNED = Config(
     SmolVLMSettings(),
     TrainConfig(
         # Reading a clip costs as much as 20 captions do, so a step has all texts of a few clips.
-        batch_size=128,
+        batch_clips=2,
         texts_per_clip=64,
         video_dropout=0.15,
         optimizer="adam",
         learning_rate=6e-4,
         schedule="cosine",
         clip_rest=1.0,
+        precision="auto",
         max_epochs=2.0,
     ),
-    SearchConfig(beam_width=5, length_penalty=1.0),
+    SearchConfig(beam_width=8, length_penalty=0.4, min_length=4),
     task="caption",
 )
 # Untuned, it is wordy. A wide beam with no length penalty finds its short sentences.

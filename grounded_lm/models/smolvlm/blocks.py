@@ -33,6 +33,11 @@ class Past(NamedTuple):
     text_length: tf.Tensor  # [] the tokens that each row has read since.
 
 
+def needs_fixed_shapes(given: tf.Tensor) -> bool:
+    """A graph whose inputs have fixed shapes is meant for XLA, where none may depend on data."""
+    return not tf.executing_eagerly() and given.shape.is_fully_defined()
+
+
 def for_prompts(tokens: tf.Tensor, real: tf.Tensor, slots: tf.Tensor) -> Blocks:
     """A block for each prompt, given its tokens [C, P] and which of them are real."""
     place = tf.range(tf.shape(tokens)[1])
@@ -43,8 +48,7 @@ def for_prompts(tokens: tf.Tensor, real: tf.Tensor, slots: tf.Tensor) -> Blocks:
 def for_grid(steps: Steps, clip: tf.Tensor, past: Past) -> Blocks:
     """Puts a few rows of one clip in each block. `clip` [B] is that of each row."""
     num_rows, num_steps, length = tf.size(clip), steps.num_steps, past.text_length
-    if clip.shape.is_fully_defined() and not tf.executing_eagerly():
-        # XLA needs shapes that do not depend on the data.
+    if needs_fixed_shapes(clip):
         size, row_slots, rows = 1, tf.range(num_rows), tf.range(num_rows)[:, None]
     else:
         places = _sum_of_elders(tf.ones_like(clip), clip)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from grounded_lm.layers.base import serializable
 from grounded_lm.models.contract import Context, Model, Noise, Readout, State, Steps
 from grounded_lm.models.smolvlm import blocks, published, weights
 from grounded_lm.models.smolvlm.decoder import Decoder, as_array, pretrained_weight
@@ -21,12 +22,13 @@ class PromptCache(NamedTuple):
     real: tf.Tensor  # [C, P]
 
 
-@keras.saving.register_keras_serializable("grounded_lm")
+@serializable
 class SmolVLMModel(Model):
     """Only its adapters learn. The vision tower is an encoder, whose frames are tokens here."""
 
     readout_learns = False
     trains_on_tree = True
+    tokens_at_once = 4_096
 
     def __init__(self, config: SmolVLMSettings, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -59,16 +61,34 @@ class SmolVLMModel(Model):
         return merged
 
     def start(self, context: Context, noise: Noise | None = None) -> State:
-        """Reads each clip's prompt, with no work on frames that it lacks."""
+        """Reads each clip's prompt. Those of the clips without video are one, and are read once."""
+        clips = tf.range(tf.size(context.num_frames))
+        if blocks.needs_fixed_shapes(context.frames):
+            prompts = self._read_prompts(context)
+        else:
+            has_video = (context.num_frames > 0) & (self.config.feature_width > 0)
+            distinct, prompt_of_clip = tf.unique(tf.where(has_video, clips, -1))
+            frames = tf.gather(context.frames, tf.maximum(distinct, 0))
+            num_frames = tf.gather(tf.pad(context.num_frames, [[1, 0]]), distinct + 1)
+            keys, tokens, real = self._read_prompts(Context(frames, num_frames))
+            prompts = PromptCache(
+                keys, tf.gather(tokens, prompt_of_clip), tf.gather(real, prompt_of_clip)
+            )
+        nothing_read = tf.zeros([tf.size(clips), 0, self.config.depth, self.config.cache_width])
+        return State(clips, prompts, nothing_read)
+
+    def _read_prompts(self, context: Context) -> PromptCache:
         table = tf.convert_to_tensor(self.embedding)
         prompt = Prompt(*self.config.prompt_ids)
         embeddings, real = prompt.lay_out(table, *self._frame_tokens(context))
-        clips, length = tf.shape(real)[0], tf.shape(real)[1]
         positions = tf.cumsum(tf.cast(real, tf.int32), axis=1, exclusive=True)
-        # XLA needs shapes that do not depend on the data, so there the padding is read too.
-        is_read = tf.reshape(real | context.frames.shape.is_fully_defined(), [-1])
-        slots = tf.cast(tf.where(is_read)[:, 0], tf.int32)
-        tokens = tf.reshape(tf.cumsum(tf.cast(is_read, tf.int32)) - 1, [clips, length])
+        if blocks.needs_fixed_shapes(context.frames):  # Then the padding is read too.
+            slots = tokens = tf.range(tf.size(real))
+        else:
+            is_read = tf.reshape(real, [-1])
+            slots = tf.cast(tf.where(is_read)[:, 0], tf.int32)
+            tokens = tf.cumsum(tf.cast(is_read, tf.int32)) - 1
+        tokens = tf.reshape(tokens, tf.shape(real))
 
         _, keys = self.decoder(
             tf.gather(tf.reshape(embeddings, [-1, self.config.width]), slots),
@@ -77,8 +97,7 @@ class SmolVLMModel(Model):
             earlier=lambda layer: [],
         )
         keys = tf.ensure_shape(keys, [self.config.depth, None, self.config.cache_width])
-        nothing_read = tf.zeros([clips, 0, self.config.depth, self.config.cache_width])
-        return State(tf.range(clips), PromptCache(keys, tokens, real), nothing_read)
+        return PromptCache(keys, tokens, real)
 
     def _frame_tokens(self, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """The frames that the model sees, as tokens [C, F, tokens, H], and which are real."""

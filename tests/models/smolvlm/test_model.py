@@ -20,8 +20,8 @@ from grounded_lm.video import catalog
 from tests.models.smolvlm import tiny_weights as tiny
 
 QUESTION = "Is <global-img> a cat?"
-NUM_FRAMES = [1, 0, 3]
-FRAMES = np.random.default_rng(0).normal(size=(3, 3, tiny.FRAME_TOKENS * tiny.WIDTH)).astype("f4")
+NUM_FRAMES = [1, 0, 3, 0]
+FRAMES = np.random.default_rng(0).normal(size=(4, 3, tiny.FRAME_TOKENS * tiny.WIDTH)).astype("f4")
 
 
 def llama(weights, embeddings):
@@ -103,15 +103,27 @@ def forest():
     rng = random.Random(0)
     texts = [" ".join(rng.choices(["a", "cat", "runs"], k=rng.randint(1, 7))) for _ in range(120)]
     texts.append("the dog. " * 30 + "plays")
-    return texts, rng.choices(range(3), k=len(texts))
+    return texts, rng.choices(range(4), k=len(texts))
 
 
-@pytest.mark.parametrize("score", [scoring.score_tree, scoring.score_grid])
+@pytest.mark.parametrize(
+    "score",
+    [scoring.score_tree, scoring.score_grid, tf.function(scoring.score_grid, jit_compile=True)],
+    ids=["tree", "grid", "xla"],
+)
 def test_equals_a_plain_llama(folder, settings, reference, forest, score):
-    found = score(families.build_model(settings), *laid_out(folder, *forest)).numpy()
+    model = families.build_model(settings)
+    model.tokens_at_once = 500
+    found = score(model, *laid_out(folder, *forest)).numpy()
     for row, text, clip in zip(found, *forest, strict=True):
         wanted = reference(text, clip)
         np.testing.assert_allclose(row[: len(wanted)], wanted, atol=2e-4)
+
+
+def test_the_text_only_model_reads_the_prompt_without_video(folder, settings, reference):
+    model = families.build_model(dataclasses.replace(settings, max_frames=0, feature_width=0))
+    found = scoring.score_tree(model, *laid_out(folder, ["a cat runs"], [0]))[0]
+    np.testing.assert_allclose(found, reference("a cat runs", 1), atol=2e-4)
 
 
 def test_single_steps_equal_a_plain_llama_when_rows_are_reordered(folder, settings, reference):
@@ -133,7 +145,7 @@ def adapted(settings):
         families.build_model(dataclasses.replace(settings, rank=2)),
         np.random.default_rng(0),
     )
-    for weight in model.stored_weights():
+    for weight in model.trainable_weights:
         weight.assign(rng.normal(0, 0.2, weight.shape))
     return model
 
@@ -142,8 +154,8 @@ def test_new_adapters_change_nothing_and_only_they_learn(folder, settings, refer
     model = families.build_model(dataclasses.replace(settings, rank=2))
     found = scoring.score_tree(model, *laid_out(folder, ["a cat runs"], [0]))[0]
     np.testing.assert_allclose(found, reference("a cat runs", 0), atol=2e-4)
-    assert list(map(id, model.trainable_weights)) == list(map(id, model.stored_weights()))
-    assert all(2 in weight.shape[1:] for weight in model.stored_weights())
+    assert list(map(id, model.trainable_weights)) == list(map(id, model.transferable_weights()))
+    assert all(2 in weight.shape[1:] for weight in model.transferable_weights())
 
 
 def test_merging_keeps_the_scores(folder, settings, adapted, forest):
@@ -156,9 +168,8 @@ def test_merging_keeps_the_scores(folder, settings, adapted, forest):
 
 def test_the_gradient_through_a_tree_matches_finite_differences(folder, adapted):
     inputs = laid_out(folder, ["a cat runs", "a cat plays", "the dog"], [0, 0, 1])
-    weights = [weight.value for weight in adapted.stored_weights()]
+    weights = [weight.value for weight in adapted.trainable_weights]
 
-    @tf.function
     def total_and_gradients():
         with tf.GradientTape() as tape:
             total = tf.reduce_sum(scoring.score_tree(adapted, *inputs))
