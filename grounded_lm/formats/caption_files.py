@@ -123,7 +123,10 @@ def _require_real_predictions(
         return
     if not all(text in references.get(id, ()) for id, text in predictions.items()):
         return
-    others = [name for name, cells in file.table.unused().items() if " " in str(cells[0])]
+    others = []
+    for name, cells in file.table.unused().items():
+        if isinstance(cells[0], str) and " " in cells[0]:
+            others.append(name)
     if others and not set(columns.TEXT.split()).isdisjoint(
         columns.words(file.table.name_of("prediction"))
     ):

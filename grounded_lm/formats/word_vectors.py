@@ -35,7 +35,7 @@ def _member(archive: zipfile.ZipFile, path: str, wanted: str) -> str:
 
 @contextlib.contextmanager
 def _open(path: str) -> Iterator[IO[bytes]]:
-    zipped = re.fullmatch(r"(.*\.zip)(?:/(.*))?", path, re.IGNORECASE)
+    zipped = re.fullmatch(r"(.*\.zip)(?:/(.*))?", path, re.IGNORECASE)  # ARCHIVE.zip/MEMBER
     opener = _OPENERS.get(path[path.rfind(".") :].lower(), contextlib.nullcontext)
     with files.open_bytes(zipped[1] if zipped else path) as raw:
         try:
@@ -60,7 +60,9 @@ def _is_number(field: str) -> bool:
 def _split(line: str) -> tuple[str, list[str]]:
     """Separates a token, which may hold spaces, from the numbers that end its line."""
     fields = _FIELD.findall(line)
-    start = len(fields) - sum(1 for _ in itertools.takewhile(_is_number, reversed(fields[1:])))
+    start = len(fields)
+    while start > 1 and _is_number(fields[start - 1]):
+        start -= 1
     return " ".join(fields[:start]), fields[start:]
 
 
@@ -72,7 +74,7 @@ def _rows(stream: IO[bytes], path: str) -> tuple[int, Iterator[tuple[int, str]]]
     if not head:
         raise UserError(f"{path} is empty. Give word vectors in GloVe or word2vec text.")
     width = len(_split(head[0][1])[1])
-    header = re.fullmatch(r"\d+[ \t]+(\d+)", head[0][1])
+    header = re.fullmatch(r"\d+[ \t]+(\d+)", head[0][1])  # word2vec's COUNT WIDTH.
     if header and int(header[1]) == len(_split(head[-1][1])[1]):
         width, head = int(header[1]), head[1:]
     if not width:
