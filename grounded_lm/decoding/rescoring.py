@@ -19,6 +19,7 @@ _ENOUGH_LISTS = 20  # To judge how a model fits one recording.
 _WORD_BYTES = 16  # A longer run of text, as in a script without spaces, stands for several words.
 _BYTE_LOG_PROB = -float(np.log(256))  # Of each byte of a word that a model cannot spell.
 _STRANGE_WORD = -14.0  # In nats. A model that gives a word less does not recognise it.
+_UNREADABLE = 0.85  # A lower share of strange words also hits right sentences with a rare word.
 _MARGIN = 1.0  # In nats: how far what a model cannot read stays below what it can.
 
 
@@ -74,7 +75,7 @@ class Reading(NamedTuple):
         words = np.where(self.unknown, np.minimum(words, worst_known_word - _MARGIN), words)
 
         totals = words.sum(axis=1)
-        unreadable = self.strange_share > 0.5
+        unreadable = self.strange_share > _UNREADABLE
         worst_readable = totals.min(where=~unreadable, initial=0.0)
         return np.where(unreadable, np.minimum(totals, worst_readable - _MARGIN), totals)
 

@@ -134,6 +134,13 @@ def test_by_default_a_clear_first_pass_outvotes_a_model_that_fits():
     assert (weights.choose(clear), weights.choose(close)) == (0, 1)
 
 
+def test_by_default_a_name_that_the_model_must_spell_out_is_kept():
+    lists, _ = speech(0, nats_per_word=3.5, penalty=5)
+    readings = (Reading.of([[Word(-3, 9), Word(last, 9)] for last in (-60, -5)]),)
+    named = Evidence(np.array([0, -500]), np.ones(2), readings, ())
+    assert rescoring.default_weights(lists).choose(named) == 0
+
+
 def test_by_default_a_model_that_does_not_fit_takes_nothing_from_one_that_does():
     good, bad = speech(0, 3.5, 5)[0], speech(0, 7.5, -2)[0]
     both = [
