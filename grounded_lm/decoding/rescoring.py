@@ -19,7 +19,7 @@ _ENOUGH_LISTS = 20  # To judge how a model fits one recording.
 _WORD_BYTES = 16  # A longer run of text, as in a script without spaces, stands for several words.
 _BYTE_LOG_PROB = -float(np.log(256))  # Of each byte of a word that a model cannot spell.
 _STRANGE_WORD = -14.0  # In nats. A model that gives a word less does not recognise it.
-_UNREADABLE = 0.85  # A lower share of strange words also hits right sentences with a rare word.
+_UNREADABLE = 0.8  # A lower share of strange words also hits right sentences with a rare word.
 _MARGIN = 1.0  # In nats: how far what a model cannot read stays below what it can.
 
 
