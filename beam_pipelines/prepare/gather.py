@@ -94,8 +94,7 @@ class Gatherer:
 
     def __init__(self, part: Part, options: Options, encoder: encoders.Encoder | None) -> None:
         self._part, self._options, self._encoder = part, options, encoder
-        self._reporter = progress.Reporter(options.progress_folder, part.stem)
-        self._rows_done = 0
+        self._reported = 0.0
         self._summary = Summary()
 
     def run(self) -> None:
@@ -104,7 +103,11 @@ class Gatherer:
         footage = [dataclasses.asdict(each) for each in self._summary.footage]
         content = vars(self._summary) | {"footage": footage}
         files.write_json_lines(self._part.summary_file, [content])
-        self._reporter.update(self._part.size, final=True)
+        self._report(self._part.size - self._reported)
+
+    def _report(self, rows: float) -> None:
+        self._reported += rows
+        progress.reporter(self._options.progress_folder).add(rows)
 
     def _count(self, sample: Sample) -> Sample:
         summary, split = self._summary, sample.split
@@ -140,7 +143,6 @@ class Gatherer:
                 without_media.append(Framed(row))
         yield from self._from_video(Video(without_media))
         for video in self._read(with_media):
-            self._rows_done += len(video.rows)
             self._summary.counts[f"videos {video.origin}"] += 1
             self._summary.counts["videos overrun"] += bool(video.overrun)
             self._summary.counts["videos"] += 1
@@ -154,8 +156,7 @@ class Gatherer:
             return frames.from_features(videos, options.frame_rate, options.max_frames)
 
         def on_frame(request: extraction.Request) -> None:
-            share = request.encoded / request.to_encode
-            self._reporter.update(self._rows_done + share * len(request.spans))
+            self._report(len(request.spans) / request.to_encode)
 
         assert self._encoder
         return frames.from_videos(videos, self._encoder, options.cache, on_frame)

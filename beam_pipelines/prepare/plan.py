@@ -17,6 +17,7 @@ NO_VIDEO_ADVICE = "Check --videos or --features, or give --keep_text_only to do 
 _TEXT_ROWS_PER_PART = 20_000
 _MEDIA_ROWS_PER_PART = 2_000
 _VIDEOS_PER_PART = 64
+_FEATURE_FILES_PER_PART = 512
 
 
 def _require_usable(rows: SortedRows, path: str, keep_text_only: bool) -> None:
@@ -101,7 +102,8 @@ def read(settings: Settings, note: Callable[[str], None]) -> Iterator[dict[str, 
 
 def divide(rows: SortedRows, at_least: int) -> Iterator[list[Row]]:
     """Runs of rows that never divide a video: `at_least` of them, given enough videos."""
-    most_videos = min(math.ceil(rows.count_media() / at_least), _VIDEOS_PER_PART)
+    limit = _FEATURE_FILES_PER_PART if rows.with_features else _VIDEOS_PER_PART
+    most_videos = min(math.ceil(rows.count_media() / at_least), limit)
     part: list[Row] = []
     videos = 0
     for row in rows:

@@ -1,9 +1,10 @@
 """Progress on any runner: workers leave counts in a folder, and the launcher adds them up."""
 
 import contextlib
-import os
+import functools
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -20,33 +21,27 @@ def _interval(folder: str) -> float:
 
 
 class Reporter:
-    """One task's count of finished clips."""
-
-    def __init__(self, folder: str, task: str) -> None:
-        self._path = f"{folder}/{os.path.basename(task)}.count"
-        self._due = time.monotonic() + _interval(folder)
-
-    def update(self, done: float, final: bool = False) -> None:
-        if final or time.monotonic() >= self._due:
-            self._due = time.monotonic() + _interval(self._path)
-            files.write_json_lines(self._path, [done])
-
-
-class _Tally:
-    """Adds up the tasks' counts, reading only those that have changed."""
+    """One process's count of finished clips. A file for each part would make polling quadratic."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._stamps: dict[str, tuple[int, float]] = {}
-        self._counts: dict[str, float] = {}
+        self._path = f"{folder}/{uuid.uuid4().hex}.count"
+        self._done = 0.0
+        self._due = 0.0
 
-    def total(self) -> float:
-        with files.listing_once():
-            for path in files.walk(self._folder):
-                if path.endswith(".count") and files.stamp(path) != self._stamps.get(path):
-                    self._stamps[path] = files.stamp(path)
-                    self._counts[path] = files.read_json(path)
-        return sum(self._counts.values())
+    def add(self, clips: float) -> None:
+        self._done += clips
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _interval(self._path)
+            files.write_json_lines(self._path, [self._done])
+
+
+@functools.lru_cache(maxsize=1)
+def reporter(folder: str) -> Reporter:
+    return Reporter(folder)
+
+
+def _done(folder: str) -> float:
+    return sum(files.read_json(path) for path in files.walk(folder) if path.endswith(".count"))
 
 
 @contextlib.contextmanager
@@ -70,10 +65,9 @@ def shown(folder: str, title: str, total: int, stream: TextIO | None) -> Iterato
     finished = threading.Event()
 
     def watch() -> None:
-        tally = _Tally(folder)
         while not finished.wait(_interval(folder)):
             with contextlib.suppress(UserError):  # The bar can miss a beat.
-                done = tally.total()
+                done = _done(folder)
                 if done > bar.n:
                     bar.update(min(done, total) - bar.n)
 

@@ -145,7 +145,7 @@ class Writer:
                 yield number, bytes(bundle)
         if problems:
             files.write_json_lines(self.problems_file(part), problems)
-        progress.Reporter(self.progress_folder, part.stem).update(part.size, final=True)
+        progress.reporter(self.progress_folder).add(part.size)
 
     def write(self, keyed: tuple[int, Iterable[bytes]]) -> None:
         number, bundles = keyed
