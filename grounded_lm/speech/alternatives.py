@@ -14,7 +14,6 @@ _CLOSING_MARKS = regex.compile(r"[\p{Terminal_Punctuation}\p{Pf}…\"]*$")
 _FIRST_LETTER = regex.compile(r"\pL")
 _ALWAYS_CAPITAL = regex.compile(r"\s*(I\b|\pL\p{Lu})")  # The pronoun, and names such as "USB".
 
-MOST_HYPOTHESES = 8
 # In nats. The first pass heard the whole window, so each word that differs from it costs this much.
 _CHANGE_COST = 1.0
 _FIRST_PASS_LEAD = 0.1
@@ -117,4 +116,4 @@ def hypotheses(first: list[Word], nbest: Sequence[tuple[Sequence[str], float]]) 
     scores = [other.score + _FIRST_PASS_LEAD for other in others[:1]]
     if own:
         scores.append(own.score)
-    return [Hypothesis(first, max(scores, default=0.0)), *others[: MOST_HYPOTHESES - 1]]
+    return [Hypothesis(first, max(scores, default=0.0)), *others]

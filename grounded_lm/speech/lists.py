@@ -1,13 +1,17 @@
 """A video's segments as the n-best lists that `rescore` takes."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from grounded_lm.formats.archives import Span
+from grounded_lm.evaluation.footage import Found, from_paths
 from grounded_lm.formats.nbest import Utterance
+from grounded_lm.formats.times import Span
+from grounded_lm.serving.predictor import Predictor
 from grounded_lm.speech import references
 from grounded_lm.speech.alternatives import Hypothesis, Segment
+
+_SECONDS_SEEN = 2.0
 
 
 def _word_starts(hypothesis: Hypothesis) -> list[float]:
@@ -34,9 +38,21 @@ def utterances(
             hypotheses=[(each.text, round(each.score, 4)) for each in segment.hypotheses],
             reference=shares[index] if shares else None,
             span=Span(path, round(segment.start, 3), round(segment.end, 3)),
+            word_times={each.text: _word_starts(each) for each in segment.hypotheses},
         )
         lists.append(utterance)
     return lists
+
+
+def footage(model: Predictor, spans: Sequence[Span]) -> Iterator[Found]:
+    """A model that does not follow the frames word by word sees only a sentence's middle."""
+    seen = []
+    for span in spans:
+        if span.end is not None and not model.description.aligned:
+            margin = max(0.0, (span.end - span.start - _SECONDS_SEEN) / 2)
+            span = Span(span.recording, span.start + margin, span.end - margin)
+        seen.append(span)
+    return from_paths()(model, seen)
 
 
 def first_pass_only(utterance: Utterance) -> Utterance:
@@ -48,5 +64,9 @@ def to_json(utterance: Utterance) -> dict[str, Any]:
     row: dict[str, Any] = {"id": utterance.id, "clip": recording, "start": start, "end": end}
     if utterance.reference is not None:
         row["reference"] = utterance.reference
-    row["hypotheses"] = [{"text": text, "score": score} for text, score in utterance.hypotheses]
+    row["hypotheses"] = []
+    for text, score in utterance.hypotheses:
+        timed = zip(text.split(), utterance.word_times[text], strict=True)
+        words = [{"word": word, "start": second} for word, second in timed]
+        row["hypotheses"].append({"text": text, "score": score, "words": words})
     return row

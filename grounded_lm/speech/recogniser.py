@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 import tqdm
 
@@ -19,7 +20,7 @@ class Recogniser:
 
     def __init__(self, name: str, language: str | None = None, device: str = "cpu") -> None:
         self._whisper = Whisper(checkpoints.locate(name), device)
-        self._language = language
+        self.language = language
         if language and language not in self._whisper.languages:
             raise UserError(
                 f"{name} does not know --language={language}. Leave it out, or give one of "
@@ -36,16 +37,18 @@ class Recogniser:
 
     def recognise(self, path: str, with_alternatives: bool = True) -> list[Segment]:
         """Holds one window of sound at a time. Raises `MediaError` for a file without sound."""
+        pause = 1 if sys.stderr.isatty() else 20  # A log file gets few updates.
         bar = tqdm.tqdm(
             desc=terminal.inert(os.path.basename(path)),
             total=round(sound.duration(path) or 0) or None,
             unit="s",
             leave=False,
-            disable=None,
+            delay=pause,
+            mininterval=pause,
         )
         found = []
         with bar, contextlib.closing(sound.blocks(path)) as blocks:
-            for heard in first_pass.listen(self._whisper, sound.Sound(blocks), self._language):
+            for heard in first_pass.listen(self._whisper, sound.Sound(blocks), self.language):
                 found.append(self._segment(heard, with_alternatives))
                 bar.update(int(heard.part.end) - bar.n)
         return found

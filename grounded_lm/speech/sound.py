@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 from grounded_lm.errors import MediaError
+from grounded_lm.formats import containers
 from grounded_lm.video import timeline
 
 RATE = 16_000  # Samples a second.
@@ -27,7 +28,7 @@ def _sound_stream(container: av.container.InputContainer, path: str) -> av.Audio
 
 def duration(path: str) -> float | None:
     """The seconds that the file says it lasts. A file without sound is refused."""
-    with timeline.opened(path) as container:
+    with containers.opened(path) as container:
         _sound_stream(container, path)
         return container.duration / av.time_base if container.duration else None
 
@@ -53,7 +54,7 @@ def _silence(count: int) -> Iterator[np.ndarray]:
 
 def blocks(path: str) -> Generator[np.ndarray, None, None]:
     """Mono float32 samples from second 0. A late start and any gap are filled with silence."""
-    with timeline.opened(path) as container:
+    with containers.opened(path) as container:
         origin = (container.start_time or 0) / av.time_base
         may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
         resampler, layout = av.AudioResampler(), None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from grounded_lm import cli
 from grounded_lm.decoding.rescoring import Weights
 from grounded_lm.errors import FileError, MediaError, UserError
-from grounded_lm.evaluation import footage, rescore, verdicts
+from grounded_lm.evaluation import rescore, verdicts
 from grounded_lm.formats import subtitle_output
 from grounded_lm.formats.nbest import Utterance
 from grounded_lm.serving.predictor import Predictor
@@ -15,6 +15,7 @@ from grounded_lm.speech import DEFAULT_RECOGNISER, cues, fit, lists, plan
 from grounded_lm.speech.alternatives import Segment
 from grounded_lm.speech.plan import Path, Plan, Task
 from grounded_lm.storage import files
+from grounded_lm.video.spec import PRECOMPUTED
 
 if TYPE_CHECKING:
     from grounded_lm.speech.recogniser import Recogniser
@@ -55,15 +56,17 @@ def _recognise(
             yield _Recognised(task, found, lists.utterances(task.video, found, task.truth))
 
 
-def _to_rescore(models: Sequence[Predictor], videos: Sequence[_Recognised]) -> list[Utterance]:
+def _to_rescore(
+    models: Sequence[Predictor], videos: Sequence[_Recognised], vouched: set[str]
+) -> list[Utterance]:
     """In a language that the models do not know, a list keeps only the first pass."""
     utterances = []
     for video in videos:
-        unknown = fit.unknown_languages(models, video.segments)
+        unknown = fit.unknown_languages(models, video.segments) - vouched
         if unknown:
             cli.log(
-                f"{video.task.video}: the model cannot read the speech in "
-                f"{', '.join(sorted(unknown))}, so the first pass stands."
+                f"{video.task.video}: the model does not know the language "
+                f"({', '.join(sorted(unknown))}), so the first pass stands."
             )
         own = list(video.utterances)
         for index, segment in enumerate(video.segments):
@@ -107,9 +110,20 @@ def run(
 ) -> Transcription:
     """Writes each video's subtitles as soon as they are ready, and tells `on_video`."""
     check(work, len(models), weights, bool(baseline))
+    for model in models:
+        if model.features and model.features.encoder == PRECOMPUTED:
+            raise UserError(
+                f"{model.name} was trained on {model.features}, so it cannot read video files. "
+                "Give a model whose dataset was prepared from videos, or a text-only one."
+            )
     if baseline:
         verdicts.require_text_only(baseline)
-    development = _to_rescore(models, list(_recognise(recogniser, work.tuning, True, {})))
+    # Weights that were tuned on a language, or given with it, say how well the models know it.
+    vouched = {recogniser.language} if weights and recogniser.language else set()
+    development: list[Utterance] = []
+    for video in _recognise(recogniser, work.tuning, True, {}):
+        development += video.utterances
+        vouched.update(segment.language for segment in video.segments)
     if work.tuning and not development:
         raise UserError("--tune_on holds no video with sound, so there is nothing to tune on.")
     if models and not development:
@@ -122,11 +136,11 @@ def run(
     groups = [list(recognised)] if work.has_references else ([video] for video in recognised)
     rows: list[dict[str, Any]] = []
     for group in groups:
-        utterances = _to_rescore(models, group)
-        choices: list[int] = []
-        if utterances:
+        utterances = _to_rescore(models, group, vouched)
+        choices = [0] * len(utterances)
+        if utterances and (work.has_references or fit.is_worthwhile(models, utterances, weights)):
             rescored = rescore.rescore(
-                models, utterances, footage.from_paths(), development, weights, baseline
+                models, utterances, lists.footage, development, weights, baseline
             )
             choices = rescored.choices
             done.result = rescored.result if work.has_references else None

@@ -7,12 +7,14 @@ import shutil
 import pysubs2
 import pytest
 
+import grounded_lm
 from grounded_lm.decoding.rescoring import Weights
 from grounded_lm.errors import UserError
 from grounded_lm.formats import subtitle_output, utterances
 from grounded_lm.speech import checkpoints, plan, transcription
 from grounded_lm.speech.recogniser import Recogniser
 from tests.export import command
+from tests.models.smolvlm import tiny_weights
 from tests.speech import talks
 
 TINY = "openai/whisper-tiny"
@@ -52,6 +54,7 @@ def test_a_folder_becomes_subtitles_lists_and_error_rates(talk, tmp_path):
     read, _ = utterances.read(str(lists))
     assert [each.texts[0] for each in read] == [*SAID.values()]
     assert any(len(each.texts) > 1 for each in read)
+    assert read[1].word_times[read[1].texts[0]][0] == cues[1]["start"]
 
 
 def test_a_finished_file_is_skipped_and_never_overwritten(talk, tmp_path):
@@ -70,11 +73,41 @@ def test_a_finished_file_is_skipped_and_never_overwritten(talk, tmp_path):
 class Heard:
     """A recogniser that has heard these segments."""
 
+    language = None
+
     def __init__(self, *segments):
         self.segments = list(segments)
 
     def recognise(self, path, with_alternatives):
         return self.segments
+
+
+def test_the_python_function_tunes_and_rescores_with_a_model_that_sees_the_video(talk, tmp_path):
+    (tmp_path / "model").mkdir()
+    model = tiny_weights.write(tmp_path / "model")
+    options = {"recogniser": "tiny", "tune_on": talk, "references": talk}
+    done = grounded_lm.transcribe(talk / "talk.mp4", model, out=tmp_path / "a.json", **options)
+    # Nothing beats a first pass without errors, so tuning gives the model no say.
+    assert done.result["lm_weight"] == 0 and done.result["tuned_for"] == "wer"
+    assert done.result["without_video"] == 0 and done.result["video_gain"]["against"] == "blinded"
+    written = json.loads((tmp_path / "a.json").read_text())["segments"]
+    assert [cue["text"] for cue in written] == [*SAID.values()]
+
+
+def test_a_model_changes_only_a_language_that_it_knows(runs, talk, tmp_path):
+    model = grounded_lm.load(runs("lm_text").path)
+
+    def worst_first(texts, **options):
+        ranked = sorted(model.score(texts), key=lambda score: score.log_prob)
+        return talks.segment(*(score.text for score in ranked), **options)
+
+    known = worst_first(["The cat is on a couch.", "The dog is on a couch."], language="sco")
+    foreign = worst_first(["Le chien joue a cat.", "Le chien joue a dog."], language="fr", start=5)
+    work = plan.make(talk, out=tmp_path, subtitle_format="vtt")
+    [done] = transcription.run(work, Heard(known, foreign), [model], Weights((1e3,))).transcripts
+    expected = [known.hypotheses[1].text, foreign.hypotheses[0].text]
+    assert [cue.text for cue in pysubs2.load(tmp_path / "talk.vtt")] == expected
+    assert done.cues[0].first_pass == known.hypotheses[0].text
 
 
 def test_mistakes_are_found_before_any_work(talk, tmp_path, monkeypatch):
