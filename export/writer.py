@@ -17,7 +17,7 @@ from grounded_lm.runs import Run
 from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
 from grounded_lm.storage import files
-from grounded_lm.video import encoders
+from grounded_lm.video import catalog, encoders
 from grounded_lm.video.spec import PRECOMPUTED
 
 # The server polls the folder, and ignores every name that is not a number.
@@ -124,6 +124,9 @@ def _publishing(path: str) -> Iterator[str]:
 def _write_version(live: backends.RunBackend, folder: str, name: str, version: int) -> Exported:
     run, path = live.run, os.path.join(folder, str(version))
     description = live.describe()
+    if description.features:
+        features = catalog.without_folder(description.features)
+        description = dataclasses.replace(description, features=features)
     live.functions["describe"] = _describe(description)
     requests = probes.requests(live.functions, run.tokenizer, description)
 

@@ -251,10 +251,23 @@ class Run:
         sources = self.training_sources
         return dataset.among(sources.fingerprints, sources.dataset_hashes)
 
+    def knows_its_videos(self, dataset: Dataset) -> bool:
+        """False for a run of format version 1 whose dataset is neither where it was, nor this."""
+        sources = self.training_sources
+        if sources.fingerprints or not (self.features and sources.dataset_hashes):
+            return True
+        return any(dataset.fingerprints(each) for each in sources.dataset_hashes)
+
     def require_features(self, other: "Run | Dataset") -> None:
         """Refuses a dataset or run whose features mean something else."""
-        if self.features and other.features:
-            self.features.require_same(self.path, other.features, other.path)
+        own, theirs = self.features, other.features
+        if own is None or theirs is None:
+            return
+        if not self.trained:  # No training has tied it to one choice of frames.
+            own = dataclasses.replace(
+                own, frame_rate=theirs.frame_rate, max_frames=theirs.max_frames
+            )
+        own.require_same(self.path, theirs, other.path)
 
     def require_match(self, other: "Run | Dataset") -> None:
         """Also refuses a run with other pieces, or a dataset on which a new run would have them."""

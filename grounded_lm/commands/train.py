@@ -50,8 +50,6 @@ def main(arguments: list[str]) -> None:
     summary = f"{run.path}: {metrics['steps']:,} steps in {metrics['training_seconds']:,.0f} s"
     if best:
         summary += f", validation perplexity {best:.2f} per piece at step {metrics['best_step']:,}"
-    if best and not metrics["best_step"]:
-        summary += ".\nTraining did not improve on the first weights, so the run keeps those."
     cli.show({"run": run.path, "preset": run.config.preset, **metrics}, summary)
 
 

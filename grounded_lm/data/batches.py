@@ -1,6 +1,7 @@
 """From records to padded batches, for training and its validation."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -178,11 +179,16 @@ class Batcher:
         laid_out = Sentences(inputs, targets, frame_index, lengths, clip)
         return Batch(frames, num_frames, source, laid_out)
 
-    def in_order(self, dataset: Dataset, shards: list[str]) -> tf.data.Dataset:
-        """Every text in these shards exactly once."""
+    def in_order(
+        self, dataset: Dataset, shards: list[str], left_out: Collection[str] = ()
+    ) -> tf.data.Dataset:
+        """Every text in these shards exactly once, apart from those of the sources `left_out`."""
         seed = tf.zeros([2], tf.int64)
         serialized = tf.data.TFRecordDataset(shards)
         groups = serialized.flat_map(lambda record: self.groups(record, dataset, seed))
+        if left_out:
+            unwanted = source_hash(list(left_out))
+            groups = groups.filter(lambda group: tf.reduce_all(group.source != unwanted))
         return prefetched(self.batches(groups))
 
 

@@ -34,6 +34,11 @@ def caveats(split: str, counts: Mapping[str, Any]) -> list[str]:
             f"Left out of the {split} split: {_videos(counts['left_out_sources'])} that training "
             "used."
         )
+    if counts.get("unchecked_runs"):
+        notes.append(
+            "A run of format version 1 knows its videos only through its dataset, which is not at "
+            "the path in its config.json. These figures may include videos that it trained on."
+        )
     return notes
 
 
@@ -44,6 +49,7 @@ class HeldOut:
     left_out: frozenset[str]  # Source videos.
     seen: frozenset[str]  # Trained on but kept, since the dataset's own splits share them.
     video_only: bool = False
+    unchecked_runs: int = 0  # Those whose training videos cannot be known.
 
     @classmethod
     def of(
@@ -52,15 +58,17 @@ class HeldOut:
         """Runs that are to be compared must share one of these."""
         dataset.require(split)
         trained_on: set[str] = set()
-        culprit = ""
+        culprit, unchecked = "", 0
         for run in runs:
             run.require_features(dataset)
+            unchecked += not run.knows_its_videos(dataset)
             own = run.trained_on(dataset) & dataset.sources(split)
             if len(own) > len(trained_on):
                 culprit = run.path
             trained_on |= own
         seen = trained_on & dataset.shared_sources(split)
-        held_out = cls(dataset, split, frozenset(trained_on - seen), frozenset(seen), video_only)
+        left_out = frozenset(trained_on - seen)
+        held_out = cls(dataset, split, left_out, frozenset(seen), video_only, unchecked)
         if next(held_out.clips(), None):
             return held_out
         if held_out.left_out:
@@ -88,4 +96,7 @@ class HeldOut:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"seen_sources": len(self.seen), "left_out_sources": len(self.left_out)}
+        counts = {"seen_sources": len(self.seen), "left_out_sources": len(self.left_out)}
+        if self.unchecked_runs:
+            counts["unchecked_runs"] = self.unchecked_runs
+        return counts

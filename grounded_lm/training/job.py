@@ -20,36 +20,33 @@ from grounded_lm.models.mixture.model import Mixture
 from grounded_lm.runs import RUN_FILE, Run, TrainingSources, require_same_tokenizer
 from grounded_lm.storage import files
 from grounded_lm.training import parents as parent_runs
-from grounded_lm.training import resuming, strategies
+from grounded_lm.training import resuming, strategies, validation
 from grounded_lm.training.feeding import Feed
 from grounded_lm.training.loop import Loop
 from grounded_lm.training.parents import ParentPaths
 from grounded_lm.training.schedule import Schedule
 from grounded_lm.training.step import Stepper
 from grounded_lm.training.strategies import Cluster
-from grounded_lm.training.validation import validation_datasets
 
 
-def _training_data(settings: ModelSettings, datasets: Sequence[Dataset]) -> TrainingData:
-    family, first = families.of(settings), datasets[0]
-    data = TrainingData(datasets, family.tokenizer_for(settings, first))
-    with_video = [dataset for dataset in datasets if dataset.features]
+def _training_data(config: Config, datasets: Sequence[Dataset], stored: Run | None) -> TrainingData:
+    """A run that resumes keeps its tokenizer. A new one gets it from its family."""
     for dataset in datasets:
         dataset.require("train")
-        if dataset is not first:
-            tokenizer = family.tokenizer_for(settings, dataset)
-            require_same_tokenizer(first.path, data.tokenizer, dataset.path, tokenizer)
-        if dataset.features and data.features:
-            data.features.require_same(with_video[0].path, dataset.features, dataset.path)
-    if settings.wants_video and not data.total("frames"):
+    lead = next((dataset for dataset in datasets if dataset.features), datasets[0])
+    if stored:
+        return TrainingData(datasets, stored.tokenizer)
+
+    data = TrainingData(datasets, families.of(config.model).tokenizer_for(config.model, lead))
+    for dataset in datasets:
+        if data.tokenizer.hash == lead.tokenizer.hash:  # It was learned for that dataset's words.
+            require_same_tokenizer(lead.path, lead.tokenizer, dataset.path, dataset.tokenizer)
+        if lead.features and dataset.features:
+            lead.features.require_same(lead.path, dataset.features, dataset.path)
+    if config.model.wants_video and not data.total("frames"):
         raise UserError(
-            f"{first.path} has no video to train on. Prepare it with videos, "
+            f"{lead.path} has no video to train on. Prepare it with videos, "
             "or choose a text-only preset such as lm_text."
-        )
-    if settings.pretrained and not validation_datasets(datasets, settings):
-        raise UserError(
-            f"{first.path} has no validation split, so nothing would show whether tuning makes "
-            "the model worse. Prepare it with more footage, or give the rows a split column."
         )
     return data
 
@@ -112,7 +109,9 @@ def _train_one(run: Run, data: TrainingData, start: Parents | None, cluster: Clu
     cluster.total([0.0])  # No worker is still reading a checkpoint when the chief replaces it.
     fine_tuning = run.config.model.pretrained or bool(run.provenance["parents"]["init_from"])
     with naming_bad_shards(data.datasets, ("train", "validation")):
-        Loop(run, stepper, feed, validate_first=fine_tuning)()
+        splits = validation.choose(data.datasets, run.config.model, run.training_sources)
+        validator = validation.Validator(stepper.model, feed, splits)
+        Loop(run, stepper, feed, validator, validate_first=fine_tuning)()
 
 
 def _train_members(
@@ -149,9 +148,9 @@ def train(
 ) -> Run:
     """Trains `config` into the folder `out`, or resumes the run that is there."""
     cluster = cluster or strategies.connect()
-    data = _training_data(config.model, datasets)
     request = resuming.request_of(config, datasets, cluster.replicas * config.train.accumulate)
     stored = resuming.started_run(out, request, paths)
+    data = _training_data(config, datasets, stored)
     start, sources = None, None
     if stored:
         run = dataclasses.replace(stored, config=resuming.resumed_config(config, stored))
@@ -170,6 +169,12 @@ def train(
             resolved = configs.update(resolved, "train", precision=_fastest_precision(cluster))
         run = Run(out, resolved, features, data.tokenizer, provenance)
         sources = TrainingSources.of(paths.runs().values(), datasets)
+        if config.model.pretrained and not validation.choose(datasets, config.model, sources):
+            raise UserError(
+                f"{datasets[0].path} has no unseen validation data, so nothing would show whether "
+                "tuning makes the model worse. Prepare it with more footage, or give the rows a "
+                "split column."
+            )
 
     with contextlib.ExitStack() as stack:
         if cluster.is_chief:

@@ -45,13 +45,15 @@ def _stop_requests() -> Iterator[threading.Event]:
 
 
 class Loop:
-    def __init__(self, run: Run, stepper: Stepper, feed: Feed, validate_first: bool) -> None:
+    def __init__(
+        self, run: Run, stepper: Stepper, feed: Feed, validator: Validator, validate_first: bool
+    ) -> None:
         """With `validate_first`, the first weights are kept unless training improves on them."""
         self.validate_first = validate_first
         self.run, self.stepper, self.feed = run, stepper, feed
         self.config, self.is_chief = run.config.train, feed.cluster.is_chief
         self.progress = run.progress()
-        self.validator = Validator(stepper.model, feed)
+        self.validator = validator
         self.schedule = Schedule(self.config, feed.steps_per_epoch)
         self.saved_at = time.monotonic()
         self.board = tf.summary.create_noop_writer()
@@ -117,7 +119,7 @@ class Loop:
         per_call = config.steps_per_call or (TPU_STEPS_PER_CALL if self.feed.cluster.is_tpu else 1)
         batches = self.feed.training(self.progress.positions)
         if not self.validator.available:
-            self._say("There is no validation split, so training cannot stop early.")
+            self._say("There is no unseen validation data, so training cannot stop early.")
         bar = tqdm.tqdm(
             total=self.schedule.last_step,
             initial=self.progress.step,
@@ -161,3 +163,7 @@ class Loop:
                         f"stopped at step {step + count:,} and saved {self.run.path}. "
                         "The same command resumes it."
                     )
+        if self.validate_first and self.progress.best_step == 0:
+            self._say(
+                f"Training did not improve on the first weights, so {self.run.path} keeps them."
+            )

@@ -14,7 +14,7 @@ from grounded_lm.errors import UserError
 from grounded_lm.formats import word_vectors
 from grounded_lm.models.contract import Model, Parents
 from grounded_lm.models.mixture import MixtureSettings
-from grounded_lm.runs import Run
+from grounded_lm.runs import Run, require_same_tokenizer
 from grounded_lm.storage import files
 from grounded_lm.text.tokenizer import Tokenizer
 
@@ -91,6 +91,11 @@ def _vectors(path: str, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _earlier_model(run: Run, settings: ModelSettings, member: int) -> Model:
+    if not run.trained:
+        raise UserError(
+            f"{run.path} is a pretrained model, not a run. Leave out --init_from, and tune it "
+            "with --preset."
+        )
     if member_settings(run).family != settings.family:
         raise UserError(f"{run.path} is another kind of model than this preset.")
     if isinstance(run.config.model, MixtureSettings):
@@ -107,7 +112,8 @@ def load(paths: ParentPaths, settings: ModelSettings, data: TrainingData, member
     _require_needed(settings, paths)
     for run in runs.values():
         for dataset in data.datasets:
-            run.require_match(dataset)
+            require_same_tokenizer(run.path, run.tokenizer, dataset.path, data.tokenizer)
+            run.require_features(dataset)
     return Parents(
         lm=runs["lm"].model if paths.lm else None,
         vectors=_vectors(paths.vectors, data.tokenizer) if paths.vectors else None,

@@ -97,7 +97,11 @@ def started_run(out: str, request: Mapping[str, Any], paths: ParentPaths) -> Run
         raise UserError(f"{out} holds other work. Give a new or empty folder.")
 
     progress_file = os.path.join(out, PROGRESS_FILE)
-    has_members = files.exists(os.path.join(out, MEMBERS))
+    members = os.path.join(out, MEMBERS)
+    has_members = any(
+        checkpoints.any_in(os.path.join(members, name, "checkpoints"))
+        for name in files.names_in(members)
+    )
     if files.exists(progress_file):
         progress = files.read_versioned(progress_file)
         if not (progress["best"] or progress["latest"] or has_members):

@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -13,16 +14,37 @@ from grounded_lm.data.batches import Batch
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context, Model
+from grounded_lm.runs import TrainingSources
 from grounded_lm.training.feeding import Feed
 
 _LARGEST_LOSS = 80.0  # Its perplexity still fits the float32 that TensorBoard stores.
 
 
-def validation_datasets(datasets: Sequence[Dataset], model: ModelSettings) -> list[Dataset]:
-    """Extra text should not decide when a grounded model stops."""
-    with_texts = [dataset for dataset in datasets if dataset.splits["validation"].texts]
-    with_video = [dataset for dataset in with_texts if dataset.features]
-    return with_video if with_video and model.wants_video else with_texts
+class Unseen(NamedTuple):
+    """A dataset's validation split, without the videos that training uses elsewhere."""
+
+    dataset: Dataset
+    left_out: Collection[str] = ()
+
+
+def choose(
+    datasets: Sequence[Dataset], model: ModelSettings, sources: TrainingSources
+) -> list[Unseen]:
+    """What to validate on. A video that a parent or another dataset trains on would flatter it."""
+    chosen = []
+    for dataset in datasets:
+        if not dataset.splits["validation"].texts:
+            continue
+        left_out: set[str] = set()
+        if sources.dataset_hashes - {dataset.hash}:
+            trained_on = dataset.among(sources.fingerprints, sources.dataset_hashes)
+            left_out = trained_on - dataset.shared_sources("validation")
+            left_out &= dataset.sources("validation")
+        if any(clip.source_id not in left_out for clip in dataset.clips("validation")):
+            chosen.append(Unseen(dataset, left_out))
+    # Extra text should not decide when a grounded model stops.
+    with_video = [each for each in chosen if each.dataset.features]
+    return with_video if with_video and model.wants_video else chosen
 
 
 def _batch_totals(model: Model, batch: Batch) -> tf.Tensor:
@@ -36,27 +58,26 @@ def _batch_totals(model: Model, batch: Batch) -> tf.Tensor:
 class Validator:
     """Workers read their own files, and need not finish together."""
 
-    def __init__(self, model: Model, feed: Feed) -> None:
+    def __init__(self, model: Model, feed: Feed, splits: Sequence[Unseen]) -> None:
         self.cluster = cluster = feed.cluster
-        datasets = validation_datasets(feed.datasets, model.config)
-        self.available = bool(datasets)
+        self.available = bool(splits)
         batcher = dataclasses.replace(
             feed.batcher,
             max_length=limits.MAX_TEXT_BYTES + 2,  # No text is cut.
             static=False,
         )
-        if feed.batcher.static and datasets:
+        if feed.batcher.static and splits:
             longest = 0
-            for dataset in datasets:
+            for dataset, _ in splits:
                 for batch in batcher.in_order(dataset, dataset.shards("validation")):
                     longest = max(longest, batch.sentences.targets.shape[1])
             batcher = dataclasses.replace(batcher, max_length=longest, static=True)
 
         self.parts = []
-        for dataset in datasets:
+        for dataset, left_out in splits:
             shards = dataset.shards("validation")[cluster.worker :: cluster.workers]
             if shards:
-                self.parts.append(batcher.in_order(dataset, shards))
+                self.parts.append(batcher.in_order(dataset, shards, left_out))
 
         @tf.function(autograph=False)
         def totals(batches: Sequence[Batch]) -> tf.Tensor:

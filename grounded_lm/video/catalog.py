@@ -1,6 +1,8 @@
 """The encoders that have names, and what an encoder's folder says. None of it needs TensorFlow."""
 
+import contextlib
 import dataclasses
+import json
 import os
 from typing import Any
 
@@ -35,6 +37,7 @@ PIXELS = "pixels"
 NAMES = (*HUB_MODELS, PIXELS)
 # Names the folder of a dataset's or run's encoder, if that is not where it was.
 FOLDER_VARIABLE = "GROUNDED_LM_ENCODER"
+_HIDDEN_PARENT = ".../"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,11 @@ class Checkpoint:
         )
 
 
+def _folder_note(weights: str) -> str:
+    """Where this user's cache says which folder last held these weights. Exports name no folder."""
+    return pretrained.cache_path("folders", weights)
+
+
 def find(name: str) -> Checkpoint:
     """One of NAMES, which is downloaded once, or a local folder."""
     if name == PIXELS:
@@ -77,6 +85,9 @@ def find(name: str) -> Checkpoint:
             f"there is no encoder {name!r}. Choose from {', '.join(NAMES)}, or give a folder."
         )
     weights = pretrained.weights_hash(folder)
+    if name not in HUB_MODELS:
+        with contextlib.suppress(UserError):  # Without the note, FOLDER_VARIABLE must say.
+            files.write_lines(_folder_note(weights), [json.dumps(folder)])
     config = files.read_json(os.path.join(folder, "config.json"))
     recipe = preprocessing.read(folder, config)
     sizes = architecture.read(folder, config, recipe.size)
@@ -91,6 +102,13 @@ def _as_used_for(spec: FeatureSpec, checkpoint: Checkpoint) -> Checkpoint | None
     return None
 
 
+def without_folder(spec: FeatureSpec) -> FeatureSpec:
+    """A spec that can be passed on: of an encoder's path, it keeps only the last name."""
+    if not os.path.isabs(spec.encoder):
+        return spec
+    return dataclasses.replace(spec, encoder=_HIDDEN_PARENT + os.path.basename(spec.encoder))
+
+
 def find_for(spec: FeatureSpec) -> Checkpoint:
     """The encoder that made features of this kind. One that has changed is refused."""
     moved = os.environ.get(FOLDER_VARIABLE)
@@ -98,6 +116,11 @@ def find_for(spec: FeatureSpec) -> Checkpoint:
     checkpoint = _as_used_for(spec, find(moved)) if moved else None
     if checkpoint:
         return checkpoint
+    if spec.encoder.startswith(_HIDDEN_PARENT):
+        with contextlib.suppress(UserError):
+            checkpoint = _as_used_for(spec, find(files.read_json(_folder_note(spec.weights))))
+        if checkpoint:
+            return checkpoint
     advice = f"Set {FOLDER_VARIABLE}=FOLDER to say where the encoder is"
     if moved:
         advice += f" ({moved} has other weights or preprocessing)"

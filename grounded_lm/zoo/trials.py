@@ -4,8 +4,8 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
+from grounded_lm import checkpoints, presets
 from grounded_lm import config as configs
-from grounded_lm import presets
 from grounded_lm.data.dataset import Dataset
 from grounded_lm.errors import UserError
 from grounded_lm.runs import PROGRESS_FILE, Run
@@ -87,8 +87,10 @@ class Trials:
         if row.members:
             members = [self.run(ROWS[member], seed) for member in row.members]
             return self._mixture(name, [*members, language_model] if language_model else members)
+        # A row that has begun keeps the language model as it was, even if that has trained on.
+        has_begun = checkpoints.any_in(os.path.join(self._path(name), "checkpoints"))
         parents = ParentPaths(
-            lm=language_model.path if language_model else "",
+            lm=language_model.path if language_model and not has_begun else "",
             vectors=self.vectors if "vectors" in row.needs else "",
         )
         return self._train(name, row.preset, seed, [self.dataset, *self.extra_texts], parents)

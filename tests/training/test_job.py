@@ -271,6 +271,21 @@ def test_a_run_knows_the_videos_that_it_and_its_parent_trained_on(trained, datas
     assert tuned.trained_on(other) == {clip.source_id for clip in seen + unseen[:4]}
 
 
+def test_fine_tuning_does_not_validate_on_what_the_parent_trained_on(trained, dataset, tmp_path):
+    seen, unseen = list(dataset.clips("train"))[:9], list(dataset.clips("validation"))
+    splits = {"train": list(dataset.clips("test")), "validation": seen + unseen, "test": []}
+    mixed = tiny.write_clips(str(tmp_path / "mixed"), splits, shards=1)
+    tuned = train(tmp_path / "run", [mixed], "lm_middle", init_from=trained.path)
+    before_tuning = tuned.progress().history[0]["validation_perplexity"]
+    assert before_tuning == pytest.approx(trained.progress().best_perplexity, rel=1e-5)
+
+
+def test_an_ensemble_that_could_not_start_leaves_its_folder_free(trained, dataset, tmp_path):
+    with pytest.raises(UserError, match="another architecture"):
+        train(tmp_path, [dataset], "lm_late", "train.ensemble=2", init_from=trained.path)
+    assert train(tmp_path, [dataset], "lm_text", "train.max_steps=1").progress().step == 1
+
+
 def test_every_dataset_gets_its_share_of_a_full_memory(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "MEMORY_CLIPS", 20)
     rng = np.random.default_rng(0)

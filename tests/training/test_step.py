@@ -15,7 +15,7 @@ from grounded_lm.errors import UserError
 from grounded_lm.training import strategies
 from grounded_lm.training.feeding import Feed
 from grounded_lm.training.step import Stepper
-from grounded_lm.training.validation import Validator
+from grounded_lm.training.validation import Unseen, Validator
 from tests import tiny
 from tests.reference import weights_of
 from tests.tiny import cluster
@@ -178,9 +178,8 @@ def test_validation_is_exact_with_partial_batches(replicas, xla, dataset, runs):
         "lm_middle", "train.batch_size=6", "train.max_length=3", f"train.xla={xla}"
     )
     on = cluster(replicas)
-    measured = Validator(
-        stepper(config, on).model, Feed(TrainingData([dataset], tiny.TOKENIZER), config, on)
-    )()
+    feed = Feed(TrainingData([dataset], tiny.TOKENIZER), config, on)
+    measured = Validator(stepper(config, on).model, feed, [Unseen(dataset)])()
     assert measured == pytest.approx(tiny.perplexities(run, dataset, "validation")[0], rel=1e-5)
 
 

@@ -7,6 +7,7 @@ pixels, and for VGG from its layers written out in PyTorch.
 import dataclasses
 import io
 import json
+import os
 import shutil
 
 import numpy as np
@@ -146,6 +147,15 @@ def test_a_moved_encoder_can_be_named(smolvlm, tmp_path, monkeypatch):
         encoders.load_for(spec)
     monkeypatch.setenv("GROUNDED_LM_ENCODER", str(tmp_path / "new"))
     assert_close(encoders.load_for(spec), SMOLVLM)
+
+
+def test_a_spec_without_its_folder_is_found_only_by_its_user(smolvlm, tmp_path, monkeypatch):
+    spec = catalog.without_folder(catalog.feature_spec(str(smolvlm), None, "float32"))
+    assert str(os.path.dirname(smolvlm)) not in repr(spec)
+    assert catalog.find_for(spec).folder == str(smolvlm)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(UserError, match="Set GROUNDED_LM_ENCODER=FOLDER"):
+        catalog.find_for(spec)
 
 
 def test_a_damaged_folder_says_what_is_wrong(tmp_path):

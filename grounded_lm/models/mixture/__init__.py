@@ -59,6 +59,17 @@ class Mixtures(Family):
         first = settings.members[0]
         return families.of(first).tokenizer_for(first, dataset)
 
+    def with_prompt(self, settings: Any, prompt: str) -> MixtureSettings | None:
+        from grounded_lm.models import families
+
+        members = []
+        for member in settings.members:
+            prompted = families.of(member).with_prompt(member, prompt)
+            if prompted is None:
+                return None
+            members.append(prompted)
+        return dataclasses.replace(settings, members=tuple(members))
+
     def load_tokenizer(self, settings: Any, folder: str) -> "Tokenizer":
         from grounded_lm.models import families
 

@@ -35,6 +35,8 @@ class Mixture(Model):
         self.members = list(members) or [families.new_model(each) for each in config.members]
         for index, member in enumerate(self.members):
             member.name = f"member_{index}"
+        limits = [member.tokens_at_once for member in self.members if member.tokens_at_once]
+        self.tokens_at_once = min(limits, default=0)
         self.built = bool(members)
 
     def build(self, input_shape: Any = None) -> None:

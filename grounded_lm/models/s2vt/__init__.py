@@ -97,6 +97,9 @@ class S2VT(Family):
     def resolve(self, settings: Any, data: "TrainingData", parents: "Parents") -> S2VTSettings:
         if parents.init_from is not None:
             earlier = parents.init_from.config
+            if earlier.word_vectors != "none" and not earlier.vector_width:
+                # In format version 1, the vectors set the width of the video's embedding too.
+                settings = dataclasses.replace(settings, embedding=earlier.embedding)
             return dataclasses.replace(
                 settings, vector_width=earlier.vector_width, language_model=earlier.language_model
             )
