@@ -82,6 +82,9 @@ class BytePairs:
         """Takes the content of a `tokenizer.json` of the `tokenizers` library."""
         self.hash = hashlib.sha256(tokenizer_json).hexdigest()
         described = json.loads(tokenizer_json)
+        steps = [step["type"] for step in described["pre_tokenizer"].get("pretokenizers", [])]
+        if described["normalizer"] or steps != ["Digits", "ByteLevel"]:
+            raise ValueError("it splits text by other rules")
         ids = described["model"]["vocab"]
         self.control_ids = {token["content"]: token["id"] for token in described["added_tokens"]}
 

@@ -73,7 +73,14 @@ def _folder_note(weights: str) -> str:
 
 
 def find(name: str) -> Checkpoint:
-    """One of NAMES, which is downloaded once, or a local folder."""
+    """A local folder, or else one of NAMES, which is downloaded once."""
+    # A dataset or run may well be called after its encoder, but it has no such file.
+    holds_a_model = os.path.isfile(os.path.join(name, "model.safetensors"))
+    return _find(os.path.abspath(name) if holds_a_model else name)
+
+
+def _find(name: str) -> Checkpoint:
+    """Here a name wins over a folder, since a dataset records folders by their absolute paths."""
     if name == PIXELS:
         return Checkpoint(PIXELS, "", Preprocessing(32, 32, "bilinear", (0.5,) * 3, (0.5,) * 3))
     if name in HUB_MODELS:
@@ -127,7 +134,7 @@ def find_for(spec: FeatureSpec) -> Checkpoint:
     if spec.encoder not in NAMES and not os.path.isdir(spec.encoder):
         raise UserError(f"the encoder {spec.encoder}, which made the features, is gone. {advice}.")
     try:
-        found = find(spec.encoder)
+        found = _find(spec.encoder)
     except UserError as error:
         raise UserError(f"{error} Where there is no --encoder: {advice}.") from error
     checkpoint = _as_used_for(spec, found)

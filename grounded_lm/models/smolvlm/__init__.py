@@ -1,6 +1,7 @@
 """SmolVLM2 (Marafioti et al. 2025): a pretrained model, as it comes or with tuned adapters."""
 
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Any
 
 from grounded_lm import limits
@@ -24,7 +25,7 @@ _WEIGHTS_FLAG = "--set=model.weights"
 _TUNED = Config(
     SmolVLMSettings(),
     TrainConfig(
-        # Reading a clip costs as much as 20 captions do, so a step has all texts of a few clips.
+        # A frame costs as much to read as many captions, so a step has all texts of a few clips.
         batch_clips=2,
         texts_per_clip=64,
         video_dropout=0.15,
@@ -35,19 +36,26 @@ _TUNED = Config(
         precision="auto",
         max_epochs=2.0,
     ),
-    SearchConfig(beam_width=8, length_penalty=0.4, min_length=4),
+    SearchConfig(beam_width=8, length_penalty=0.4),
     task="caption",
 )
 # Untuned, it is wordy. A wide beam with no length penalty finds its short sentences.
 _AS_IT_COMES = SearchConfig(beam_width=8, min_length=4)
 
 
+def _path_or_name(given: str) -> str:
+    """A path that exists wins over a name."""
+    return os.path.abspath(given) if os.path.exists(given) else given
+
+
 def _weights_for(settings: SmolVLMSettings, features: FeatureSpec | None) -> str:
     """A decoder belongs with the vision tower that made the features."""
     if settings.weights:
-        return settings.weights
-    if features and published.is_model(features.encoder):
-        return features.encoder
+        return _path_or_name(settings.weights)
+    if features and (features.encoder == SMOLVLM2_NAME or os.path.isabs(features.encoder)):
+        encoder = catalog.find_for(features).name
+        if published.is_model(encoder):
+            return encoder
     return SMOLVLM2_NAME
 
 
@@ -82,27 +90,32 @@ class SmolVLM(Family):
         return published.tokenizer_in(published.find(settings))
 
     def resolve(self, settings: Any, data: "TrainingData", parents: "Parents") -> SmolVLMSettings:
-        if not settings.weights_hash:
+        earlier = parents.init_from
+        is_inherited = earlier is not None and settings.weights == earlier.config.weights
+        if not (settings.weights_hash and is_inherited):
             name = _weights_for(settings, data.features)
             settings = published.describe(settings, name, _WEIGHTS_FLAG)
-        earlier = parents.init_from
         if earlier is not None and earlier.config.weights_hash != settings.weights_hash:
             raise UserError(
                 f"{parents.paths['init_from']} adapts other weights than those of "
-                f"{settings.weights}. Leave out --preset to take its settings."
+                f"{settings.weights}. Leave out --preset and {_WEIGHTS_FLAG}."
             )
         if settings.wants_video:
             _require_own_features(settings, data.features)
         return self.with_prompt(settings, settings.prompt)
 
     def open_pretrained(self, name: str, prompt: str | None) -> tuple[Config, FeatureSpec] | None:
+        name = _path_or_name(name)
         if not published.is_model(name):
             return None
         settings = published.describe(SmolVLMSettings(rank=0), name, "--model")
         features = catalog.feature_spec(settings.weights)
         settings = dataclasses.replace(settings, feature_width=features.width)
         settings = self.with_prompt(settings, settings.prompt if prompt is None else prompt)
-        return Config(settings, search=_AS_IT_COMES, task="caption", preset=SMOLVLM2_NAME), features
+        search = _AS_IT_COMES
+        if prompt is not None:  # It may ask for one word.
+            search = dataclasses.replace(search, min_length=1)
+        return Config(settings, search=search, task="caption", preset=SMOLVLM2_NAME), features
 
     def with_prompt(self, settings: Any, prompt: str) -> SmolVLMSettings:
         from grounded_lm.models.smolvlm.prompt import Prompt

@@ -1,7 +1,7 @@
 """SmolVLM2's text decoder, a Llama, with low-rank adapters (LoRA, Hu et al. 2021).
 
 Each weight is stacked over the L layers, which run as one loop. The graph is then that of a single
-layer, so it is traced, optimised and loaded in a thirtieth of the time.
+layer, which is quick to trace, optimise and load.
 """
 
 from collections.abc import Callable

@@ -120,16 +120,20 @@ class SmolVLMModel(Model):
             in_blocks = blocks.for_grid(steps, state.clip, past)
         else:
             in_blocks = blocks.for_tree(steps, steps.tree, past)
-        # Unstacking copies the keys, which pays only where there is a gradient.
-        prompt_keys = prompts.keys.__getitem__ if noise is None else as_array(prompts.keys).read
+        # An array copies the keys, which pays only where there is a gradient.
+        array = None if noise is None else as_array(prompts.keys)
         flat_text_keys = tf.reshape(text_keys, [rows * length, layers, cache_width])
+
+        def earlier_keys(layer: tf.Tensor) -> list[tf.Tensor]:
+            of_prompts = prompts.keys[layer] if array is None else array.read(layer)
+            return [of_prompts, flat_text_keys[:, layer]]
 
         prompt_lengths = tf.math.count_nonzero(prompts.real, axis=1, dtype=tf.int32)
         hidden, keys = self.decoder(
             tf.cast(tf.gather(tf.convert_to_tensor(self.embedding), steps.tokens), tf.float32),
             positions=tf.gather(prompt_lengths, steps.clip) + length + steps.depth,
             blocks=in_blocks,
-            earlier=lambda layer: [prompt_keys(layer), flat_text_keys[:, layer]],
+            earlier=earlier_keys,
             keep_keys=steps.tree is None,
         )
         if steps.tree is not None:

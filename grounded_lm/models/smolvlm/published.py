@@ -46,8 +46,12 @@ def _sizes(folder: str) -> dict[str, Any]:
             "rotary_base": float(rotary.get("rope_theta", text.get("rope_theta", 10_000))),
             "norm_epsilon": text.get("rms_norm_eps", 1e-6),
         }
-    except KeyError as error:
-        raise UserError(f"{folder}/config.json lacks {error}. Restore the file.") from error
+        if min(sizes.values()) <= 0:
+            raise ValueError("a size is not positive")
+    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise UserError(
+            f"{folder}/config.json does not give the decoder's sizes ({error}). Restore the file."
+        ) from error
     is_plain = (
         text.get("model_type", "llama") == "llama"
         and text.get("hidden_act", "silu") == "silu"
@@ -66,7 +70,7 @@ def tokenizer_in(folder: str) -> "Answers":
     path = os.path.join(folder, "tokenizer.json")
     try:
         return _parse_tokenizer(files.read_bytes(path))
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{path} is not SmolVLM2's tokenizer ({error}). Restore it.") from error
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import types
 
 import numpy as np
 import pytest
@@ -10,11 +11,12 @@ import safetensors.numpy
 import tensorflow as tf
 import tokenizers
 
+from grounded_lm import presets
 from grounded_lm.data import sentences
 from grounded_lm.decoding import scoring
 from grounded_lm.errors import UserError
 from grounded_lm.models import families
-from grounded_lm.models.contract import Context
+from grounded_lm.models.contract import Context, Parents
 from grounded_lm.models.smolvlm import SmolVLM, published
 from grounded_lm.video import catalog
 from tests.models.smolvlm import tiny_weights as tiny
@@ -198,6 +200,7 @@ def test_changed_weights_are_refused_and_moved_ones_are_found(tmp_path, folder, 
     [
         ({"rope_scaling": {"rope_type": "llama3"}}, "unscaled positions"),
         ({"attention_bias": True}, "no biases"),
+        ({"hidden_size": "wide"}, "the decoder's sizes"),
         ({"vocab_size": 9}, "tokenizer of"),
         ({"intermediate_size": 9}, "do not fit"),
         ({"num_hidden_layers": 3}, "lack"),
@@ -210,3 +213,39 @@ def test_a_folder_of_another_architecture_is_refused(tmp_path, change, message):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match=message):
         families.build_model(SmolVLM().open_pretrained(str(tmp_path), None)[0].model)
+
+
+def test_a_tokenizer_with_other_rules_is_refused(tmp_path):
+    tiny.write(tmp_path)
+    described = json.loads((tmp_path / "tokenizer.json").read_text())
+    (tmp_path / "tokenizer.json").write_text(
+        json.dumps(described | {"normalizer": {"type": "NFC"}})
+    )
+    with pytest.raises(UserError, match="other rules"):
+        SmolVLM().open_pretrained(str(tmp_path), None)
+
+
+def test_a_folder_wins_over_the_name(tmp_path, monkeypatch):
+    tiny.write(tmp_path / "smolvlm2-256m")
+    monkeypatch.chdir(tmp_path)
+    config, features = SmolVLM().open_pretrained("smolvlm2-256m", None)
+    assert config.model.depth == tiny.LAYERS
+    assert features.width == tiny.FRAME_TOKENS * tiny.WIDTH
+    assert catalog.feature_spec("smolvlm2-256m") == features
+
+
+def test_a_new_run_takes_the_decoder_of_its_encoder_wherever_that_is(tmp_path, folder, monkeypatch):
+    features = dataclasses.replace(catalog.feature_spec(folder), encoder=str(tmp_path / "gone"))
+    data, preset = types.SimpleNamespace(features=features), presets.get("smolvlm_text").model
+    with pytest.raises(UserError, match=catalog.FOLDER_VARIABLE):
+        SmolVLM().resolve(preset, data, Parents())
+    monkeypatch.setenv(catalog.FOLDER_VARIABLE, folder)
+    assert SmolVLM().resolve(preset, data, Parents()).weights == folder
+
+
+def test_adapters_are_not_carried_over_to_other_weights(tmp_path, adapted):
+    data = types.SimpleNamespace(features=None)
+    parents = Parents(init_from=adapted, paths={"init_from": "runs/old"})
+    other = dataclasses.replace(adapted.config, weights=tiny.write(tmp_path, seed=1))
+    with pytest.raises(UserError, match="runs/old adapts other weights"):
+        SmolVLM().resolve(other, data, parents)
