@@ -11,6 +11,7 @@ from grounded_lm.speech import segments
 from grounded_lm.speech.segments import Word
 
 _CLOSING_MARKS = regex.compile(r"[\p{Terminal_Punctuation}\p{Pf}…\"]*$")
+_DIGITS = regex.compile(r"\d+")
 _FIRST_LETTER = regex.compile(r"\pL")
 _ALWAYS_CAPITAL = regex.compile(r"\s*(I\b|\pL\p{Lu})")  # The pronoun, and names such as "USB".
 
@@ -99,6 +100,7 @@ def _is_whole(first: Sequence[Word], words: Sequence[Word]) -> bool:
 
 def hypotheses(first: list[Word], nbest: Sequence[tuple[Sequence[str], float]]) -> list[Hypothesis]:
     """Makes one list from the first pass and a search of its stretch, as pieces and scores."""
+    numbers = _DIGITS.findall(segments.text_of(first))
     found: dict[str, Hypothesis] = {}
     for pieces, log_prob in nbest:
         heard = segments.attach_punctuation([Word(piece, 0.0, 0.0) for piece in pieces])
@@ -107,6 +109,8 @@ def hypotheses(first: list[Word], nbest: Sequence[tuple[Sequence[str], float]]) 
         words, changes = restyle(first, [word.text for word in heard])
         score = log_prob - _CHANGE_COST * changes
         text = segments.text_of(words)
+        if _DIGITS.findall(text) != numbers:  # Which number was said, no model can judge.
+            continue
         if text in found:  # The same words in another style.
             score = float(np.logaddexp(score, found[text].score))
         found[text] = Hypothesis(words, score)

@@ -74,7 +74,7 @@ def test_an_alternative_is_written_as_the_first_pass_is(first, other, expected):
 
 def test_the_first_pass_leads_its_list_and_styles_are_merged():
     searched = [("a bat sat", -1.0), ("A bat sat.", -1.0), ("A rat sat.", -0.5), (".", 0.0)]
-    searched.append(("A cat sat. A cat sat.", 0.0))
+    searched += [("A cat sat. A cat sat.", 0.0), ("1 cat sat.", 0.0)]
     nbest = [([word.text for word in words(text)], score) for text, score in searched]
     first, bat, rat = alternatives.hypotheses(words("A cat sat."), nbest)
     assert (first.text, bat.text, rat.text) == ("A cat sat.", "A bat sat.", "A rat sat.")
