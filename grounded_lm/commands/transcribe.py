@@ -65,6 +65,7 @@ def main(arguments: list[str]) -> None:
         REFERENCES.value,
         TUNE_ON.value,
         NBEST_OUT.value,
+        LANGUAGE.value,
     )
     names = _model_names()
     transcription.check(work, len(names), weights, bool(rescoring_flags.BASELINE.value))

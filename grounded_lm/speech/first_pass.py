@@ -17,6 +17,7 @@ _WINDOW = 28.0  # Whisper takes 30. `Window.part` needs the padding that the res
 _EDGE = 1.0  # Speech this near to a window's end may go on in the next.
 _MARGIN = 0.3  # Word times are good to about this.
 _LONG_SILENCE = 4.0
+_LOOP_STEP = 4.0  # How much later a window is tried again if it gave nothing but a loop.
 _GAP = 2.5  # Voices for this long without a word may be a sentence that Whisper skipped.
 
 _GAP_CONFIDENCE = -0.9  # What is found in a gap must be this sure.
@@ -163,8 +164,8 @@ def listen(whisper: Whisper, sound: Sound, language: str | None = None) -> Itera
         found = _believable(words, no_speech, voices)
         doubtful = hallucinations.is_doubtful(words, no_speech)
         end = window.end
-        if found and len(words) < len(written):  # A fresh window gets Whisper out of a loop.
-            end = found[-1][-1].end
+        if len(words) < len(written):  # A fresh window gets Whisper out of a loop.
+            end = found[-1][-1].end if found else min(position + _LOOP_STEP, window.end)
         elif not is_last and window.end > position + _WINDOW - _MARGIN:
             found, end = _hold_back(found, window)
         found = _fill_gaps(whisper, window, spoken, voices, found, end)

@@ -9,6 +9,7 @@ from grounded_lm.speech.segments import Word
 
 _PHRASE_WORDS = 3
 _WORD_REPEATS, _PHRASE_REPEATS = 5, 3  # So many rounds in a row are a loop.
+_MOST_REPEATS = 12
 _FASTEST_SPEECH = 40  # Characters a second, which is about twice a fast talker's rate.
 _NO_SPEECH, _UNSURE = 0.6, -1.0  # Whisper's own thresholds.
 _PERHAPS_NO_SPEECH, _RATHER_UNSURE = 0.5, -0.7  # Babble gets past those, but seldom past these.
@@ -29,7 +30,9 @@ def cut_loop(words: Sequence[Word], phrase_repeats: int = _PHRASE_REPEATS) -> li
     for start in range(len(keys)):
         for period in range(1, (len(keys) - start) // 2 + 1):
             repeats = _repeats(keys, start, period)
-            if period < _PHRASE_WORDS and repeats >= _WORD_REPEATS:
+            # A speaker who says "no" six times goes on to something else. Whisper does not.
+            never_ends = start + (repeats + 1) * period >= len(keys) or repeats >= _MOST_REPEATS
+            if period < _PHRASE_WORDS and repeats >= _WORD_REPEATS and never_ends:
                 return list(words[:start])
             if period >= _PHRASE_WORDS and repeats >= phrase_repeats:
                 return list(words[: start + period])

@@ -39,12 +39,12 @@ def _require_extra() -> None:
         )
 
 
-def _with_truth(tasks: Sequence[Task], folder: str | None, flag: str) -> list[Task]:
+def _with_truth(tasks: Sequence[Task], folder: str | None, language: str, flag: str) -> list[Task]:
     """Adds each video's true subtitles, which are in `folder`, or else beside it."""
     found = []
     with files.listing_once():
         for task in tasks:
-            cues = subtitles.cues_for(task.video, folder)
+            cues = subtitles.cues_for(task.video, folder, language)
             truth = None if cues is None else [(cue.start, cue.end, cue.text) for cue in cues]
             found.append(dataclasses.replace(task, truth=truth))
     missing = [task.video for task in found if task.truth is None]
@@ -58,9 +58,10 @@ def _with_truth(tasks: Sequence[Task], folder: str | None, flag: str) -> list[Ta
     return found
 
 
-def _tuning_tasks(folder: str, tasks: Sequence[Task]) -> list[Task]:
+def _tuning_tasks(folder: str, language: str, tasks: Sequence[Task]) -> list[Task]:
     tuning = [Task(video) for video in subtitle_targets.find_videos([folder])]
-    tuning = [task for task in _with_truth(tuning, None, "--tune_on") if task.truth is not None]
+    tuning = _with_truth(tuning, None, language, "--tune_on")
+    tuning = [task for task in tuning if task.truth is not None]
     measured = {files.absolute(task.video) for task in tasks if task.truth is not None}
     if any(files.absolute(task.video) in measured for task in tuning):
         cli.log("Some of the videos are also in --tune_on, so the error rates will be too good.")
@@ -74,6 +75,7 @@ def make(
     references: Path | None = None,
     tune_on: Path | None = None,
     nbest_out: Path | None = None,
+    language: str | None = None,
 ) -> Plan:
     """A video whose subtitle file exists is skipped, unless error rates or lists are wanted."""
     _require_extra()
@@ -97,6 +99,6 @@ def make(
         else:
             cli.log(f"{target} already exists, so {video} is skipped. --out writes elsewhere.")
     if references:
-        tasks = _with_truth(tasks, os.fspath(references), "--references")
-    tuning = _tuning_tasks(os.fspath(tune_on), tasks) if tune_on else []
+        tasks = _with_truth(tasks, os.fspath(references), language or "", "--references")
+    tuning = _tuning_tasks(os.fspath(tune_on), language or "", tasks) if tune_on else []
     return Plan(tasks, tuning, os.fspath(nbest_out) if nbest_out else None)

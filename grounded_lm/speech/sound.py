@@ -13,7 +13,8 @@ from grounded_lm.video import timeline
 RATE = 16_000  # Samples a second.
 
 _GAP = 0.1  # Seconds. A shorter gap between two frames of sound is only rounding.
-_CLOCK_JUMP = 10.0  # Seconds. In a broadcast stream, a longer gap is a clock that was set anew.
+# Seconds. A longer step back, or in a broadcast stream forward, is a clock that was set anew.
+_CLOCK_RESTART, _CLOCK_JUMP = 1.0, 10.0
 
 
 def _sound_stream(container: av.container.InputContainer, path: str) -> av.AudioStream:
@@ -26,11 +27,23 @@ def _sound_stream(container: av.container.InputContainer, path: str) -> av.Audio
     return max(streams, key=lambda s: bool(s.disposition & av.stream.Disposition.default))
 
 
+def _require_length(path: str, seconds: float) -> None:
+    if seconds > timeline.MAX_SECONDS:
+        raise MediaError(path, f"is over the limit of {timeline.MAX_SECONDS // 3600} hours")
+
+
+def _may_jump(container: av.container.InputContainer) -> bool:
+    return av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+
+
 def duration(path: str) -> float | None:
     """The seconds that the file says it lasts. A file without sound is refused."""
     with containers.opened(path) as container:
         _sound_stream(container, path)
-        return container.duration / av.time_base if container.duration else None
+        if not container.duration or _may_jump(container):  # Then it is only a guess.
+            return None
+        _require_length(path, container.duration / av.time_base)
+        return container.duration / av.time_base
 
 
 def _frames(container: av.container.InputContainer, path: str) -> Iterator[av.AudioFrame]:
@@ -56,16 +69,15 @@ def blocks(path: str) -> Generator[np.ndarray, None, None]:
     """Mono float32 samples from second 0. A late start and any gap are filled with silence."""
     with containers.opened(path) as container:
         origin = (container.start_time or 0) / av.time_base
-        may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+        may_jump = _may_jump(container)
         resampler, layout = av.AudioResampler(), None
         elapsed = 0.0
         for frame in _frames(container, path):
             gap = 0.0 if frame.time is None else frame.time - origin - elapsed
-            if may_jump and elapsed and not -1 < gap < _CLOCK_JUMP:
+            if elapsed and (gap < -_CLOCK_RESTART or (may_jump and gap > _CLOCK_JUMP)):
                 origin += gap
                 gap = 0.0
-            if elapsed + gap > timeline.MAX_SECONDS:
-                raise MediaError(path, f"is over the limit of {timeline.MAX_SECONDS // 3600} hours")
+            _require_length(path, elapsed + gap)
             if gap > _GAP:
                 yield from _silence(round(gap * RATE))
                 elapsed += gap

@@ -174,7 +174,7 @@ def transcribe(
     baseline: Predictor | None = None,
 ) -> Transcription:
     """Mirrors the command. `model` comes from `grounded_lm.load`, and None keeps the first pass."""
-    work = plan.make(videos, out, subtitle_format, references, tune_on, nbest_out)
+    work = plan.make(videos, out, subtitle_format, references, tune_on, nbest_out, language)
     from grounded_lm.speech.recogniser import Recogniser  # The plan has checked for the extra.
 
     models = [model] if isinstance(model, Predictor) else model or []

@@ -70,6 +70,12 @@ def test_speech_under_a_loop_does_not_get_its_text(rounds):
     assert listen(whisper, 9) == ["One cat sits.", "Two dogs bark."]
 
 
+def test_a_window_that_is_all_loop_does_not_cost_the_speech_in_it():
+    whisper = Scripted(words("Two dogs bark.", start=10), {0: words("la " * 30)})
+    assert listen(whisper, 20) == ["Two dogs bark."]
+    assert whisper.starts == [0, 4]
+
+
 def test_a_sentence_that_is_really_repeated_stays():
     assert listen(Scripted(words("We will win. | " * 5)), 15) == ["We will win."] * 5
 

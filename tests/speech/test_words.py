@@ -47,6 +47,7 @@ def test_marks_join_their_words_and_give_up_their_time():
     ("text", "kept"),
     [
         ("No, no, no. Very very good.", "No, no, no. Very very good."),
+        ("No no no no no no, not that one.", "No no no no no no, not that one."),
         ("He said no, no, no, no, no, no", "He said"),
         ("So I don't know. I don't know, I don't know.", "So I don't know."),
     ],
