@@ -44,7 +44,7 @@ def _by_content(footage: Sequence[Footage], earlier: Sequence[Source]) -> list[G
     first_with: dict[str, int] = {}
     left, right = [], []
     for index, each in enumerate(everything):
-        keys = [key for key in each.keys if not sources.is_name(key)]
+        keys = [key for key in each.keys if not (sources.is_name(key) or sources.is_moved(key))]
         if isinstance(each, Footage) and not each.is_line:
             keys.append(f"called {each.name}")
         for key in keys:
@@ -95,7 +95,8 @@ def source_of(group: Group, taken_ids: set[str]) -> Source:
         first = min(group.earlier, key=lambda entry: (SPLITS.index(entry.home), entry.id))
         source.id, source.home, source.cuts = first.id, first.home, first.cuts
         source.trained_in = sorted({each for entry in group.earlier for each in entry.trained_in})
-        keys.update(key for entry in group.earlier for key in entry.keys)
+        for entry in group.earlier:
+            keys.update(key for key in entry.keys if not sources.is_moved(key))
     else:
         while source.id in taken_ids:
             source.id += "+"

@@ -5,12 +5,14 @@ A source has keys. Two sources that share any key are the same footage:
   frames:  the features of all its clips, which another container for the same video keeps
   name:    a `source_id` that the annotations give, or the name of a video that is absent
   text:    a line of plain text
+  moved:   the file name of a video in a version-1 dataset, if the file is not there to be read
 
 A file's own name is no key, since unrelated videos are called intro.mp4. It counts only against
 a source that is known by name: subtitles whose video was absent are still that video's.
 """
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 import os
@@ -51,6 +53,15 @@ def name_key(name: str) -> str:
 
 def is_name(key: str) -> bool:
     return key.startswith("name:")
+
+
+def _moved_key(name: str) -> str:
+    return _key("moved", os.path.basename(name).encode(errors="replace"))
+
+
+def is_moved(key: str) -> bool:
+    """Such a key is only a guess. It keeps a video from passing for unseen, but joins nothing."""
+    return key.startswith("moved:")
 
 
 def is_text(key: str) -> bool:
@@ -116,13 +127,14 @@ def is_line(clip: Clip) -> bool:
     return not len(clip.frames) and clip.source_id == clip.id and len(clip.texts) == 1
 
 
-def _local_file_keys(video: str) -> list[str]:
-    if files.is_remote(video) or not video.lower().endswith(VIDEO_SUFFIXES):
+def _video_keys(video: str) -> list[str]:
+    if not video.lower().endswith(VIDEO_SUFFIXES):
         return []
-    try:
-        return [file_key(video)]
-    except UserError:  # It has moved since. Its frames still tell it apart.
-        return []
+    if not files.is_remote(video):
+        with contextlib.suppress(UserError):
+            return [file_key(video)]
+    # Its frames will not tell it apart if they are encoded again with other rounding.
+    return [_moved_key(os.path.splitext(video)[0])]
 
 
 def from_records(clips: Iterable[tuple[str, Clip]]) -> list[Source]:
@@ -140,7 +152,7 @@ def from_records(clips: Iterable[tuple[str, Clip]]) -> list[Source]:
         if len(clip.frames) and not is_file_name(name, clip.video):
             keys[name].add(name_key(name))
     for (name, video), digest in digests.items():
-        keys[name].update([frames_key(digest), *_local_file_keys(video)])
+        keys[name].update([frames_key(digest), *_video_keys(video)])
     sources = []
     for name, found in splits.items():
         own_keys = sorted(keys[name]) or [name_key(name)]
@@ -160,7 +172,7 @@ def having(sources: Iterable[Source], wanted: set[str]) -> set[str]:
     """The ids of the sources that are in their dataset and match any of these fingerprints."""
     found = set()
     for source in sources:
-        keys = [*source.keys, name_key(source.name)]
+        keys = [*source.keys, name_key(source.name), _moved_key(source.name)]
         if any(map(is_name, source.keys)):
             keys.append(_called_key(source))
         if source.splits and not wanted.isdisjoint(keys):

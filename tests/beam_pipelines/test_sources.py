@@ -111,6 +111,20 @@ def test_a_few_lines_of_text_keep_their_splits(tmp_path):
     assert prepare(300).items() > before.items()
 
 
+def test_a_version_1_run_knows_videos_that_have_moved_and_been_encoded_again(tmp_path):
+    for number in range(4):
+        write_talk(tmp_path / "a", number)
+    made = jobs.prepare(tmp_path / "a", tmp_path / "made").dataset
+    stored = {split: [] for split in SPLITS}
+    for split, old_split in zip(SPLITS, ("validation", "train", "train"), strict=True):
+        for clip in made.clips(split):
+            video = clip.video.replace("/a/", "/gone/")
+            as_then = {"source_id": video[:-4], "video": video, "frames": clip.frames + 0.01}
+            stored[old_split].append(dataclasses.replace(clip, **as_then))
+    old = tiny.write_clips(str(tmp_path / "old"), stored, made.features, made.tokenizer)
+    assert made.among(old.fingerprints()) == made.sources("validation") | made.sources("test")
+
+
 @pytest.mark.parametrize("moved", [False, True])
 def test_an_update_of_version_1_keeps_its_splits_and_knows_its_runs(moved, tmp_path):
     for number in range(4):
