@@ -10,7 +10,6 @@ from typing import Any
 from grounded_lm.errors import UserError
 from grounded_lm.formats import delimited
 from grounded_lm.formats.rows import Source
-from grounded_lm.formats.times import Span as Span
 from grounded_lm.storage import files
 
 _LAYOUT = delimited.Layout(delimited.SPACES, ["key", "value"])
