@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import columns, media, rows
+from grounded_lm.formats import columns, cues, media, records, rows
 from grounded_lm.formats.rows import Source
 from grounded_lm.formats.tables import Table
 
@@ -15,7 +15,12 @@ _PREDICTION = (
     "prediction predictions pred pred_text pred_caption predicted predicted_caption "
     "generated generated_caption hypothesis hyp candidate output"
 )
-_REFERENCE = "reference references ref refs ground_truth gt gt_caption gold target"
+_REFERENCE = (
+    "reference references ref refs reference_caption reference_captions ground_truth "
+    "ground_truths ground_truth_caption gt gts gt_caption gt_captions gold target"
+)
+# What scripts put between the references that they join into one cell.
+_JOINING_MARKS = ("|", ";", "\n", "\t", "##", "<sep>", "[SEP]", " / ")
 # The fields that may name a clip, in the order in which they are tried.
 _KEYS = {
     "clip": ["image_id", "video_id", "clip_id", "clip"],
@@ -88,12 +93,13 @@ class _File:
 
 
 def _matching_ids(predictions: _File, references: _File) -> tuple[list[str], list[str]]:
-    """The ids under the first pair of columns that fits, or else under the pair that fits best."""
-    pairs = list(itertools.product(predictions.keys, references.keys))
-    pairs.sort(key=lambda pair: pair[0] != pair[1])
+    """The ids under the pair of columns that matches most.
+
+    In a tie the order of _KEYS decides: COCO's "id" numbers captions, and may match by chance.
+    """
     best: tuple[list[str], list[str]] = ([], [])
     most = -1
-    for own_key, their_key in pairs:
+    for own_key, their_key in itertools.product(predictions.keys, references.keys):
         short = media.short_names(predictions.names(own_key), references.names(their_key))
         own, theirs = predictions.ids(own_key, short), references.ids(their_key, short)
         matched = len(set(own) & set(theirs) - {""})
@@ -102,38 +108,54 @@ def _matching_ids(predictions: _File, references: _File) -> tuple[list[str], lis
     return best
 
 
+def _joining_mark(cells: Sequence[str]) -> str:
+    """The mark that divides most of these texts, if any does."""
+    for mark in _JOINING_MARKS:
+        between_words = re.compile(rf"\w\W*{re.escape(mark)}\W*\w")
+        count = sum(bool(between_words.search(cell)) for cell in cells)
+        # One sentence with a semicolon shows nothing.
+        if count > len(cells) / 2 and (count > 1 or mark != ";"):
+            return mark
+    in_brackets = [cell for cell in cells if cell.startswith("[") and cell.endswith("]")]
+    if in_brackets == cells and any("," in cell for cell in cells):
+        return ","  # A list without quotes, as in [a cat, a pet].
+    return ""
+
+
 def _require_separate_references(file: _File, references: Mapping[str, list[str]]) -> None:
-    cells = [texts[0] for texts in references.values() if len(texts) == 1]
-    if len(cells) < max(len(references), 2) or file.table.is_chosen("reference"):
+    if file.table.is_chosen("reference") or any(len(texts) > 1 for texts in references.values()):
         return
-    for mark in "|;\n":
-        if all(re.search(rf"\w\W*{re.escape(mark)}\W*\w", cell) for cell in cells):
-            raise UserError(
-                f"{file.table.source.path}: every reference holds {mark!r}, so each may be "
-                "several. Give each its own row, or write a JSON list in the cell. If each is one, "
-                f"give --columns=reference={file.table.name_of('reference')}."
-            )
+    mark = _joining_mark([texts[0] for texts in references.values() if texts])
+    if mark:
+        raise UserError(
+            f"{file.table.source.path}: most references hold {mark!r}, so each may be "
+            "several. Give each its own row, or write a JSON list in the cell. If each is one, "
+            f"give --columns=reference={file.table.name_of('reference')}."
+        )
+
+
+def _holds_sentences(cell: object) -> bool:
+    value = records.as_list(cell)
+    text = value[0] if isinstance(value, list) and value else value
+    return isinstance(text, str) and (" " in text or cues.is_unspaced(text))
 
 
 def _require_real_predictions(
     file: _File, predictions: Mapping[str, str], references: Mapping[str, list[str]]
 ) -> None:
     """A table of results may hold the references too, under a name such as "caption"."""
-    if file.table.is_chosen("prediction"):
+    name = file.table.name_of("prediction")
+    has_neutral_name = columns.plain(name) in columns.TEXT.split()
+    if file.table.is_chosen("prediction") or not has_neutral_name:
         return
     if not all(text in references.get(id, ()) for id, text in predictions.items()):
         return
-    others = []
-    for name, cells in file.table.unused().items():
-        if isinstance(cells[0], str) and " " in cells[0]:
-            others.append(name)
-    if others and not set(columns.TEXT.split()).isdisjoint(
-        columns.words(file.table.name_of("prediction"))
-    ):
+    others = [other for other, cells in file.table.unused().items() if _holds_sentences(cells[0])]
+    if others:
         raise UserError(
-            f"{file.table.source.path}: the column {file.table.name_of('prediction')!r} holds the "
-            f"references themselves, and {columns.listed(others)} would not be read. Name the "
-            f"predictions, as in --columns=prediction={others[0]}."
+            f"{file.table.source.path}: the column {name!r} would be scored against itself, and "
+            f"{columns.listed(others)} would not be read. Say which is which, as in "
+            f"--columns=prediction={others[0]} or --columns=reference={others[0]}."
         )
 
 

@@ -33,6 +33,12 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _is_utterance(words: Sequence[str], known: int, schema: Schema, chosen: dict[str, str]) -> bool:
+    """Whether a line is an id and a sentence that holds words such as "name" and "text"."""
+    starts_with_id = _has_digit(words[0]) and not columns.candidates(schema, words[:1], chosen)
+    return bool(starts_with_id) or len(words) > 2 * known
+
+
 def find_header(source: Source, schema: Schema) -> Layout | None:
     """The line and separator that name the most fields. A title or notes may come before it."""
     chosen = {field: name for field, name in source.columns.items() if not name.isdecimal()}
@@ -44,10 +50,11 @@ def find_header(source: Source, schema: Schema) -> Layout | None:
             found = columns.candidates(schema, names, chosen)
             if schema.missing(found):
                 continue
-            if separator == SPACES and len(names) > 2 * len(found):
-                continue  # A sentence that holds words such as "name" and "text".
+            if separator == SPACES and _is_utterance(names, len(found), schema, chosen):
+                continue
             # One word alone may be a title, such as "Captions", above the real header.
-            score = (sum(map(bool, names)) > 1, len(found))
+            has_several_names = len(names) - names.count("") > 1
+            score = (has_several_names, len(found))
             if score > best_score:
                 best_score = score
                 best = Layout(separator if len(names) > 1 else ",", names, number)
@@ -55,7 +62,11 @@ def find_header(source: Source, schema: Schema) -> Layout | None:
 
 
 def _data_lines(source: Source) -> list[str]:
-    return [line for _, line in source.head if line.strip(" \t,;") and not _REMARK.match(line)]
+    lines = []
+    for _, line in source.head:
+        if line.strip(" \t,;") and not _REMARK.match(line) and not _FENCE.fullmatch(line.strip()):
+            lines.append(line)
+    return lines
 
 
 def _separator(source: Source, schema: Schema) -> str:
@@ -193,7 +204,7 @@ def read(source: Source, layout: Layout, schema: Schema) -> Iterator[tuple[str, 
     """The place of each row, and one cell for each of the layout's names."""
     names = list(layout.names)
     width = len(names)
-    while not names[width - 1]:
+    while not names[width - 1]:  # A spreadsheet may save empty columns after the last.
         width -= 1
     remarks = set()
     if not layout.header_line:

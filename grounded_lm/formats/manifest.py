@@ -36,7 +36,7 @@ def names_media(table: Table) -> bool:
 def _for_each_text(record: Record, field: str, texts: Sequence[str]) -> list[list[Any]]:
     """A list for each text. A row with one text may give its list alone."""
     value = records.as_list(record.value(field))
-    if not value or value != value:
+    if not value or value != value:  # NaN, which data frames write for a missing value.
         return []
     lists = value if isinstance(value, list) and isinstance(value[0], list) else [value]
     if len(lists) != len(texts) or not all(isinstance(item, list) for item in lists):
@@ -67,7 +67,8 @@ def _with_word_times(row: Row, record: Record) -> Row:
 
 def _fill_down(row: Row, above: Row, table: Table) -> Row:
     """A spreadsheet saves merged cells as one value with blanks below it."""
-    column = table.columns["video" if "video" in table.columns else "features"][0]
+    field = "video" if "video" in table.columns else "features"
+    column = table.columns[field][0]
     if column.option == "optional":
         return row
     timed = bool(row.start) or row.end is not None
@@ -75,7 +76,6 @@ def _fill_down(row: Row, above: Row, table: Table) -> Row:
         if not table.layout:
             return row  # Only a spreadsheet has merged cells.
         if not timed:
-            field = "video" if "video" in table.columns else "features"
             raise UserError(
                 f"{row.where}: {column.name!r} is blank. If the row belongs to the video above it, "
                 f"as with merged cells, give --columns={field}={column.name}:fill. If it has no "

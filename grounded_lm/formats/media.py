@@ -51,7 +51,11 @@ def short_names(*groups: Collection[str]) -> dict[str, str]:
         for stem, namesakes in by_stem.items():
             while len({namesake[-depths[stem] :] for namesake in namesakes}) < len(namesakes):
                 depths[stem] += 1
-    return {path: "/".join(own[-depths[own[-1]] :]) for path, own in parts.items()}
+    names = {}
+    for path, own in parts.items():
+        depth = depths[own[-1]]
+        names[path] = "/".join(own[-depth:])
+    return names
 
 
 def without_previews(paths: Sequence[str]) -> Sequence[str]:

@@ -14,8 +14,8 @@ from grounded_lm.formats.tables import Table
 from grounded_lm.formats.times import Span
 
 ID = ("id", "utterance_id utt_id utterance utt", "segment_id key name")
-RECORDING = (f"clip recording recording_id {columns.VIDEO}", "video_id")
-REFERENCE = "reference ref ground_truth"
+RECORDING = ("clip", f"recording recording_id {columns.VIDEO}", "video_id")
+REFERENCE = "reference ref reference_text ref_text ground_truth"
 _TEXT = ("hypothesis hyp", "text transcript transcription sentence", "lexical")
 _SCORE = ("score scores", "log_prob log_probability", "confidence")
 
@@ -111,8 +111,7 @@ class _ListReader:
         if reference == "" and self._is_delimited:
             reference = None  # An empty cell, where JSON can tell "" from null.
         recording = record.string("video")
-        has_times = any(record.value(field) not in (None, "") for field in ("start", "end"))
-        span = span_of(record, recording or id) if recording or has_times else None
+        span = span_of(record, recording or id) if recording or record.has_times() else None
         return Utterance(id, hypotheses, reference, span)
 
     def _whole_lists(self, table: Table) -> Iterator[Utterance]:

@@ -14,13 +14,20 @@ def _overlap(first: str, second: str) -> float:
     return len(own & other) / max(len(own | other), 1)
 
 
+def _edge_overlaps(before: Scored, after: Scored) -> tuple[float, float]:
+    """How like each other the rows are at which two lists meet, and how like their own lists."""
+    last, first = before[-1][0], after[0][0]
+    within = min(_overlap(before[0][0], last), _overlap(first, after[-1][0]))
+    return _overlap(last, first), within
+
+
 def _texts_straddle(lists: Sequence[Scored]) -> bool:
     """Whether rows at the edges of lists are often more like the neighbour than their own list."""
     straddling = 0
     for before, after in itertools.pairwise(lists):
-        last, first = before[-1][0], after[0][0]
-        within = min(_overlap(before[0][0], last), _overlap(first, after[-1][0]))
-        if len(last.split()) > 2 and _overlap(last, first) >= 0.5 and within < 0.25:
+        across, within = _edge_overlaps(before, after)
+        last_text, _ = before[-1]
+        if len(last_text.split()) > 2 and across >= 0.5 and within < 0.25:
             straddling += 1
     return straddling > (len(lists) - 1) / 10
 
@@ -33,6 +40,15 @@ def _scores_straddle(scored: Scored, size: int, costs: bool) -> bool:
     return one_between_lists and any(index % size for index in rises)
 
 
+def _texts_fit(lists: Sequence[Scored]) -> bool:
+    """Whether each row at the edge of a list is more like its own list than like the next."""
+    for before, after in itertools.pairwise(lists):
+        across, within = _edge_overlaps(before, after)
+        if across >= within:
+            return False
+    return True
+
+
 def deal(scored: Scored, ids: Sequence[str], path: str, costs: bool) -> list[Utterance]:
     """Gives each id the same number of rows, unless the lists seem to differ in length."""
     advice = "If the lists differ in length, add a header and an id to each row: id, text, score."
@@ -43,7 +59,8 @@ def deal(scored: Scored, ids: Sequence[str], path: str, costs: bool) -> list[Utt
             f"utterances of its manifest. Give the manifest that was decoded. {advice}"
         )
     lists = [scored[start : start + size] for start in range(0, len(scored), size)]
-    if _texts_straddle(lists) or _scores_straddle(scored, size, costs):
+    uneven_by_score = _scores_straddle(scored, size, costs) and not _texts_fit(lists)
+    if _texts_straddle(lists) or uneven_by_score:
         raise UserError(
             f"{path} does not seem to hold {size} rows for each utterance: by their words or the "
             f"order of their scores, some rows belong to a neighbour. {advice}"

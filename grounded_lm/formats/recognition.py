@@ -9,6 +9,7 @@ from grounded_lm.formats import (
     columns,
     delimited,
     json_rows,
+    line_layouts,
     manifest,
     rows,
     subtitle_formats,
@@ -31,13 +32,17 @@ def annotations(source: Source) -> list[str]:
     return [path for path in source.contents if rows.suffix(path) in readable + refused]
 
 
+def _keys(entry: Any) -> set[str]:
+    return set(entry) if isinstance(entry, dict) else set()
+
+
 def _published_json(content: Any) -> str:
     if not content or not isinstance(content, list | dict):
         return ""
-    first = content[0] if isinstance(content, list) else next(iter(content.values()))
-    inner = set(first) if isinstance(first, dict) else set()
     if isinstance(content, list):
-        return "something-something" if {"id", "label", "template"} <= inner else ""
+        is_labelled = {"id", "label", "template"} <= _keys(content[0])
+        return "something-something" if is_labelled else ""
+    inner = _keys(next(iter(content.values())))  # Of the first video's entry.
     if {"videos", "sentences"} <= content.keys():
         return "msrvtt"
     if "database" in content:
@@ -52,9 +57,8 @@ def _table_format(source: Source, videos: Collection[str]) -> str:
     table = Table(source, manifest.SCHEMA)
     if "text" not in table.columns:
         table.check_columns()  # It says what is missing.
-    if not benchmarks.MSVD_TABLE.missing(
-        columns.candidates(benchmarks.MSVD_TABLE, table.names, {})
-    ):
+    msvd_columns = columns.candidates(benchmarks.MSVD_TABLE, table.names, {})
+    if not benchmarks.MSVD_TABLE.missing(msvd_columns):
         return "manifest" if source.columns else "msvd"
     if transcripts.is_timed_text(table):
         if subtitles.has_video(source.path, videos) or {"words", "tokens"} & set(table.names):
@@ -73,7 +77,7 @@ def _table_format(source: Source, videos: Collection[str]) -> str:
 
 def is_table(source: Source) -> bool:
     """Whether a file under another name, such as .txt, is a table and not plain text."""
-    if source.columns or json_rows.is_json(source):
+    if source.columns or json_rows.is_json(source) or line_layouts.find(source):
         return True
     if source.head and all("\t" in line.strip() for _, line in source.head):
         return True
@@ -108,6 +112,7 @@ def file_format(source: Source, videos: Collection[str]) -> str:
     if first_lines and first_lines[0].lstrip().lower().startswith(("<?xml", "<!doctype", "<html")):
         raise UserError(f"{source.path} is XML or HTML, which is not read. Save it as SRT or CSV.")
     if not is_table(source):
+        line_layouts.require_prose(source)
         return "text"
     try:
         return _table_format(source, videos)
@@ -115,12 +120,10 @@ def file_format(source: Source, videos: Collection[str]) -> str:
         raise UserError(f"{error} For plain sentences, give --format=text.") from error
 
 
-def folder_format(source: Source) -> str:
-    if files.is_file(f"{source.path}/dataset.json"):
-        return DATASET
-    if files.is_file(f"{source.path}/{benchmarks.MSVD_SENTENCES['train']}"):
-        return "msvd"
-    videos = subtitles.video_keys(source.contents)
+def _sample_formats(
+    source: Source, videos: Collection[str]
+) -> tuple[dict[str, str], dict[str, UserError]]:
+    """A file of each format in a folder, and the fault of each file that has none."""
     paths = annotations(source)
     subtitle_files = [path for path in paths if rows.suffix(path) in suffixes.SUBTITLE_SUFFIXES]
     # Files that are named after no video come first, as a manifest would be among them.
@@ -129,30 +132,38 @@ def folder_format(source: Source) -> str:
         key=lambda path: (subtitles.has_video(path, videos), path.endswith(".txt"), path),
     )
     examples: dict[str, str] = {}
-    faults = []
+    faults = {}
     for path in subtitle_files[:1] + others[:_FILES_SAMPLED]:
         try:
             examples.setdefault(file_format(source.at(path), videos), path)
         except UserError as error:
-            faults.append((path, error))  # Not every file in a folder is meant for us.
+            faults[path] = error  # Not every file in a folder is meant for us.
+    if subtitle_files and "mvad" not in examples:
+        examples.setdefault("subtitles", subtitle_files[0])
+    return examples, faults
+
+
+def folder_format(source: Source) -> str:
+    if files.is_file(f"{source.path}/dataset.json"):
+        return DATASET
+    if files.is_file(f"{source.path}/{benchmarks.MSVD_SENTENCES['train']}"):
+        return "msvd"
+    videos = subtitles.video_keys(source.contents)
+    examples, faults = _sample_formats(source, videos)
     known = examples.keys() - {"text"}
-    if subtitle_files and "mvad" not in known:
-        known.add("subtitles")
     if "subtitles" in known:
         known.discard("howto100m")  # A transcript whose video is missing.
         if "manifest" in known and not _lists_videos(source.at(examples["manifest"])):
             known.discard("manifest")
     if len(known) > 1:
-        found = " and ".join(
-            f"{examples.get(name, source.path)} is {name}" for name in sorted(known)
-        )
+        found = " and ".join(f"{examples[name]} is {name}" for name in sorted(known))
         raise UserError(
             f"{source.path} holds files in several formats: {found}. "
             "Give one file as --source, or choose with --format."
         )
     if known:
         return known.pop()
-    for path, fault in faults:
+    for path, fault in faults.items():
         tabular = rows.suffix(path) in suffixes.TABLE_SUFFIXES and not path.endswith(".json")
         if tabular or not (videos or examples):
             raise UserError(f"{fault} If that file is not the source, choose with --format.")

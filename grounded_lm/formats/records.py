@@ -13,25 +13,36 @@ from grounded_lm.formats.columns import Column
 
 _PLACEHOLDERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.])\d{3}")  # 1,234 or 1.234
+_BRACKETED = re.compile(r"(?:c\(|[\[({])(.*)[\])}]", re.DOTALL)  # […], (…), {…} or R's c(…)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")  # A string, as Python shows it.
 
 
-def as_list(value: Any) -> Any:
-    """Unpacks a list that a cell holds as text, in JSON or as Python or NumPy print it."""
-    if not isinstance(value, str) or not value.startswith("[") or not value.endswith("]"):
-        return value
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        pass
-    between_strings = _QUOTED.sub("", value[1:-1])
-    if between_strings.strip(", \n"):
-        return value  # A text such as "[music] hello [laughter]".
+def _quoted_strings(content: str) -> list[str] | None:
+    """The strings in "'a', 'b'", or None if it holds anything else."""
+    if _QUOTED.sub("", content).strip(", \n"):
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):  # About unknown escapes, which are kept.
-            return [ast.literal_eval(string) for string in _QUOTED.findall(value)]
+            return [ast.literal_eval(string) for string in _QUOTED.findall(content)]
     except (SyntaxError, ValueError):
+        return None
+
+
+def as_list(value: Any) -> Any:
+    """Unpacks a list that a cell holds as text, in JSON or as Python, NumPy, R or SQL print it."""
+    if not isinstance(value, str) or not value.endswith(("]", ")", "}")):
         return value
+    if value.startswith("["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    bracketed = _BRACKETED.fullmatch(value)
+    strings = _quoted_strings(bracketed[1]) if bracketed else None
+    if not strings:
+        return value  # A text such as "[music] hello [laughter]".
+    is_quotation = value.startswith("(") and len(strings) == 1 and not value.endswith(",)")
+    return value if is_quotation else strings
 
 
 def _inner(value: Any, keys: Sequence[str], where: str) -> Any:
@@ -97,15 +108,19 @@ class Record(NamedTuple):
         unit = self.columns[field][0].option
         grouped = _THOUSANDS.fullmatch(value) if isinstance(value, str) else None
         if grouped:
-            comma = grouped[1] == ","
-            doubtful_point = self.decimal_comma and unit not in ("", "s")
-            if (comma and not self.decimal_comma) or (not comma and doubtful_point):
+            if grouped[1] == ",":
+                mark, doubtful = "comma", not self.decimal_comma
+            else:
+                mark, doubtful = "point", self.decimal_comma and unit not in ("", "s")
+            if doubtful:
                 raise UserError(
-                    f"{self.where}: the {'comma' if comma else 'point'} in the time {value!r} may "
-                    "mark decimals or thousands. Write decimals with a point, and thousands with "
-                    "nothing."
+                    f"{self.where}: the {mark} in the time {value!r} may mark decimals or "
+                    "thousands. Write decimals with a point, and thousands with nothing."
                 )
         return times.seconds(value, self.where, unit)
+
+    def has_times(self) -> bool:
+        return any(self.value(field) not in (None, "") for field in ("start", "end"))
 
     def _is_placeholder(self, field: str) -> bool:
         return str(self.value(field)).strip().lower() in _PLACEHOLDERS

@@ -11,6 +11,7 @@ import jiwer
 from grounded_lm.errors import UserError
 from grounded_lm.formats import columns, media, nbest, rows, spoken
 from grounded_lm.formats.nbest import Utterance
+from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Source
 from grounded_lm.formats.tables import Table
 from grounded_lm.formats.times import Span
@@ -57,43 +58,56 @@ class Reference(NamedTuple):
     span: Span | None
 
 
+def _text(record: Record, id: str) -> str | None:
+    texts = record.strings("reference")
+    if len(texts) > 1:
+        raise UserError(f"{record.where}: {id!r} has {len(texts)} references. Give one.")
+    return None if record.value("reference") is None else "".join(texts)
+
+
+def _span(record: Record, id: str, recording: str) -> Span | None:
+    """Where an utterance was spoken, unless that is simply the clip of its own name."""
+    if record.has_times():
+        span = nbest.span_of(record, recording or id)
+    elif record.string("video") or not record.string("id"):
+        span = Span(recording)
+    else:
+        return None
+    return None if span == Span(id) else span
+
+
 class References:
     """Kaldi's text archive, NeMo's manifest, or any table with an id and a text."""
 
     def __init__(self, source: Source) -> None:
         self.path = source.path
         self._table = Table(source, _REFERENCES)
-        self.by_id: dict[str, Reference] = {}
-        found = list(self._table)
-        paths = [record.string("video") or record.string("audio") for record in found]
-        if any(paths):
-            self._table.require_known_times()
-        recordings = media.short_names(paths)
-        seen: collections.Counter[str] = collections.Counter()
-        for record, path in zip(found, paths, strict=True):
-            id, recording = record.string("id"), recordings[path]
-            has_times = any(record.value(field) not in (None, "") for field in ("start", "end"))
-            span = None
-            if has_times:
-                span = nbest.span_of(record, recording or id)
-            elif record.string("video") or (path and not id):
-                span = Span(recording)
-            if not id:
-                name = recording.rpartition("/")[2]
-                seen[name] += 1  # Utterances at different offsets share one audio file.
-                id = name if seen[name] == 1 else f"{name}~{seen[name]}"
-            if not id or id in self.by_id:
-                raise UserError(f"{record.where}: the id {id!r} is blank, or is there twice.")
-            texts = record.strings("reference")
-            if len(texts) > 1:
-                raise UserError(f"{record.where}: {id!r} has {len(texts)} references. Give one.")
-            text = None if record.value("reference") is None else "".join(texts)
-            self.by_id[id] = Reference(text, None if span == Span(id) else span)
+        self.by_id = self._read()
         if not self.by_id:
             raise UserError(f"{source.path} is empty.")
         speakers = spoken.find_speakers([text for text, _ in self.by_id.values() if text])
         for id, (text, span) in self.by_id.items():
-            self.by_id[id] = Reference(text and spoken.clean_hypothesis(text, speakers), span)
+            if text:
+                self.by_id[id] = Reference(spoken.clean_hypothesis(text, speakers), span)
+
+    def _read(self) -> dict[str, Reference]:
+        records = list(self._table)
+        paths = [record.string("video") or record.string("audio") for record in records]
+        if any(paths):
+            self._table.require_known_times()
+        recordings = media.short_names(paths)
+        by_id = {}
+        seen: collections.Counter[str] = collections.Counter()
+        for record, path in zip(records, paths, strict=True):
+            id, recording = record.string("id"), recordings[path]
+            if not id:
+                name = recording.rpartition("/")[2]
+                seen[name] += 1  # Utterances at different offsets share one audio file.
+                id = name if seen[name] == 1 else f"{name}~{seen[name]}"
+            if not id or id in by_id:
+                raise UserError(f"{record.where}: the id {id!r} is blank, or is there twice.")
+            by_id[id] = Reference(_text(record, id), _span(record, id, recording))
+        return by_id
 
     def _require_no_title(self, lists: Mapping[str, Utterance]) -> None:
         first = next(iter(self.by_id))
@@ -126,12 +140,31 @@ class References:
                 "text starts, as in --columns=reference=3, or --columns=reference=2 to keep it."
             )
 
+    def _require_no_last_column(self, lists: Mapping[str, Utterance]) -> None:
+        """Looks for a code such as spk1 after every text, which no hypothesis has."""
+        codes = []
+        for id, reference in itertools.islice(self.by_id.items(), _UTTERANCES_SAMPLED):
+            words = _words(reference.text or "")
+            if id not in lists or len(words) < 2:
+                continue
+            is_heard = any(words[-1] in _words(text) for text in lists[id].texts)
+            if is_heard or words[-1].isdecimal() or not re.search(r"[\d_]", words[-1]):
+                return
+            codes.append(words[-1])
+        if len(codes) > 1:
+            raise UserError(
+                f"{self.path}: the texts end in a word such as {codes[0]!r} that the hypotheses "
+                "lack, so that may be a column of speakers or times. Delete it, or give "
+                "--columns=reference=2 to keep it."
+            )
+
     def require_plain_layout(self, lists: Mapping[str, Utterance]) -> None:
         """Checks a file without a header against the lists, unless --columns lays it out."""
         layout = self._table.layout
         if layout and not layout.header_line and not self._table.is_chosen("reference"):
             self._require_no_title(lists)
             self._require_no_speakers(lists)
+            self._require_no_last_column(lists)
 
 
 def _read_segments(source: Source) -> dict[str, Span]:

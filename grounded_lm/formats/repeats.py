@@ -8,7 +8,7 @@ from grounded_lm.formats.cues import STAMP, RawCue
 
 _FLASH = 0.05  # Seconds. Rolling captions show a finished line for 10 ms.
 _LONGEST_PAUSE = 1.0  # Seconds between two cues that highlight words of one line.
-_STYLE = re.compile(r"</?(?:[biu]|font|c|span)\b[^<>]*>", re.IGNORECASE)
+_STYLE = re.compile(r"</?(?:[biuc]|font|span|em|strong|mark)\b[^<>]*>", re.IGNORECASE)
 
 
 def _words(text: str) -> list[str]:

@@ -3,7 +3,8 @@
 import collections
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from grounded_lm.errors import UserError
 from grounded_lm.formats import rows
@@ -33,6 +34,51 @@ def _take_apart(name: str) -> tuple[str, tuple[str, ...]]:
     return (splits.pop() if len(splits) == 1 else ""), rest
 
 
+class _Name(NamedTuple):
+    """One folder or file along a path."""
+
+    parent: str
+    text: str
+    is_file: bool
+
+
+def _names_along(source: Source, path: str, by_file: bool) -> list[_Name]:
+    names = []
+    parent = ""
+    for folder in source.inside(os.path.dirname(path)).split("/"):
+        if folder:
+            names.append(_Name(parent, folder, is_file=False))
+            parent += f"/{folder}"
+    if by_file:
+        names.append(_Name(parent, rows.stem(path), is_file=True))
+    return names
+
+
+def _announced(source: Source, names: Set[_Name], published: bool) -> dict[_Name, str]:
+    """The split of each name that announces one. A note lists those that only mention one."""
+    families = collections.defaultdict(set)  # Neighbours whose names differ only in the split.
+    for name in names:
+        split, rest = _take_apart(name.text)
+        if split:
+            families[name.parent, rest].add(split)
+
+    announced, doubtful = {}, set()
+    for name in names:
+        split, rest = _take_apart(name.text)
+        if not split:
+            continue
+        if published or len(families[name.parent, rest]) > 1 or (name.is_file and not rest):
+            announced[name] = split
+        else:
+            doubtful.add(name.text)
+    if doubtful:
+        source.note(
+            f"{source.path}: not taken for the names of splits: {rows.some(sorted(doubtful))}. "
+            "To set splits, use folders called train, validation and test, or a split column."
+        )
+    return announced
+
+
 def in_paths(
     source: Source, paths: Sequence[str], by_file: bool, published: bool
 ) -> dict[str, str]:
@@ -41,35 +87,10 @@ def in_paths(
     night_train.csv is about a train, but cooking_train.csv beside cooking_test.csv is a split. In
     a `published` data set any mention counts. Without `by_file`, only the names of folders do.
     """
-    steps = {}  # For each path: the parent, the name, and whether it is the file's own.
+    names = {path: _names_along(source, path, by_file) for path in paths}
+    announced = _announced(source, set().union(*names.values()), published)
+    splits = dict.fromkeys(paths, "")
     for path in paths:
-        parts = source.inside(os.path.dirname(path)).split("/")
-        names = [*parts, rows.stem(path)] if by_file else parts
-        steps[path] = [("/".join(names[:i]), name, i == len(parts)) for i, name in enumerate(names)]
-    distinct = {step for path in paths for step in steps[path]}
-    families = collections.defaultdict(set)
-    for parent, name, _ in distinct:
-        split, rest = _take_apart(name)
-        if split:
-            families[parent, rest].add(split)
-
-    announced, doubtful = {}, set()
-    for step in distinct:
-        parent, name, is_file = step
-        split, rest = _take_apart(name)
-        if not split:
-            continue
-        if published or len(families[parent, rest]) > 1 or (is_file and not rest):
-            announced[step] = split
-        else:
-            doubtful.add(name)
-    if doubtful:
-        source.note(
-            f"{source.path}: not taken for the names of splits: {rows.some(sorted(doubtful))}. "
-            "To set splits, use folders called train, validation and test, or a split column."
-        )
-    found = {}
-    for path in paths:
-        splits = [announced[step] for step in steps[path] if step in announced]
-        found[path] = splits[-1] if splits else ""
-    return found
+        for name in names[path]:
+            splits[path] = announced.get(name, splits[path])
+    return splits

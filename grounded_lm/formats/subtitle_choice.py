@@ -1,6 +1,7 @@
 """Which of a video's subtitle files or tracks holds what is said."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Sequence, Set
 
@@ -8,13 +9,14 @@ import langcodes
 
 from grounded_lm.errors import UserError
 from grounded_lm.formats import rows
-from grounded_lm.formats.cues import Cue
+from grounded_lm.formats.cues import Cue, is_unspaced
 from grounded_lm.formats.rows import Source
 from grounded_lm.formats.suffixes import TABLE_SUFFIXES
 from grounded_lm.storage import files
 
 _SAME_MOMENT = 0.5  # Seconds.
 _SAME_SITTING = 60  # Seconds. Files that were written or copied together differ by less.
+_SAME_LANGUAGE = 0.2  # A correction keeps more than this share of a transcript's word pairs.
 # Among files with the same words: those that can hold word times come first.
 _PREFERENCE = (".json", ".vtt", ".ass", ".ssa", ".srt")
 
@@ -41,6 +43,29 @@ def _narrow(options: Sequence[Candidate], keep: Callable[[Candidate], bool]) -> 
     return [option for option in options if keep(option)] or options
 
 
+def _is_raw(option: Candidate) -> bool:
+    """Whether a file is a recogniser's own output, such as Whisper's JSON or TSV."""
+    return rows.suffix(option.path) in TABLE_SUFFIXES
+
+
+def _word_pairs(option: Candidate) -> set[tuple[str, str]]:
+    """Each word with the next. In a script without spaces, each letter counts as a word."""
+    text = " ".join(cue.text for cue in option.read()).lower()
+    words = re.findall(r"\w" if is_unspaced(text) else r"\w+", text)
+    return set(itertools.pairwise(["", *words, ""]))
+
+
+def _with_corrections(raw: Sequence[Candidate], tagged: Sequence[Candidate]) -> list[Candidate]:
+    """Beside talk.json, talk.en.srt may be its correction and talk.de.srt its translation."""
+    heard = _word_pairs(raw[0])
+    found = list(raw)
+    for option in tagged:
+        written = _word_pairs(option)
+        if len(heard & written) > _SAME_LANGUAGE * len(heard):
+            found.append(option)
+    return found
+
+
 def in_language(options: Sequence[Candidate], wanted: str, owner: str) -> Sequence[Candidate]:
     """A file without a language in its name is the video's own, unless another is asked for."""
     untagged = [option for option in options if not _language(option.language)]
@@ -54,6 +79,9 @@ def in_language(options: Sequence[Candidate], wanted: str, owner: str) -> Sequen
         return _narrow(matches, lambda option: option.language.lower() in regional)
     whole = _narrow(options, lambda option: "forced" not in option.flags)
     if any(option in untagged for option in whole):
+        tagged = [option for option in whole if option not in untagged]
+        if tagged and all(map(_is_raw, untagged)):
+            return _with_corrections(untagged, tagged)
         return untagged
     found = sorted({_language(option.language) for option in whole})
     if len(found) > 1:
@@ -88,7 +116,7 @@ def _rank(option: Candidate) -> int:
 
 def _corrected(options: Sequence[Candidate]) -> Sequence[Candidate]:
     """People correct subtitles and not a recogniser's JSON or TSV, unless that is the newer."""
-    raw = [option for option in options if rows.suffix(option.path) in TABLE_SUFFIXES]
+    raw = list(filter(_is_raw, options))
     subtitles = [option for option in options if option not in raw]
     if not raw or not subtitles:
         return options

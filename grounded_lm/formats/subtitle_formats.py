@@ -15,7 +15,11 @@ from grounded_lm.formats.suffixes import SUBTITLE_SUFFIXES
 
 _TIME = r"(\d+:[\d:.,]*\d)"
 _ARROW_LINE = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")  # Cue settings may follow.
-_BROKEN_ARROW_LINE = re.compile(r"\s*-?\d+[:.]\d.*->")
+# A time before an arrow, or two exact times with any marks between them. Not "3.5 -> 4".
+_BROKEN_ARROW_LINE = re.compile(
+    r"\s*-?\d+[:.]\d.*-->|\s*-?\d+[:.]\d+[:.,]\d.*->|"
+    r"\s*(?:\d+:)+\d\d[.,]\d+\W+(?:\d+:)+\d\d[.,]\d+\s*$"
+)
 _SBV_LINE = re.compile(r"(\d+:\d\d:\d\d\.\d+),(\d+:\d\d:\d\d\.\d+)")
 _CONSOLE_LINE = re.compile(rf"\[{_TIME} --> {_TIME}\](.*)")  # As Whisper prints while it works.
 _INLINE_TIME = re.compile(r"<((?:\d+:)?\d\d:\d\d\.\d+)>")
@@ -67,7 +71,7 @@ def _strict_srt(lines: Sequence[tuple[int, str]], path: str, is_vtt: bool) -> st
                 raise UserError(f"{where}: the cue ends before it starts. Correct its times.")
             # pysubs2 takes a number that ends a cue for the next cue's own, so each gets one.
             output += ["", "0", " --> ".join(map(SubripFormat.ms_to_timestamp, (start, end)))]
-            block.extend(timing.groups()[2:])
+            block.extend(timing.groups()[2:])  # Whisper's console has the text on this line.
             after_blank = False
         elif _BROKEN_ARROW_LINE.match(line):
             raise UserError(
@@ -108,6 +112,10 @@ def _srt_or_vtt(source: Source, is_vtt: bool) -> list[pysubs2.SSAEvent]:
     """Also reads the segments of an HLS stream joined end to end, each with its own header."""
     parts: list[list[tuple[int, str]]] = [[]]
     for number, line in enumerate(source.lines(), 1):
+        if is_vtt and parts[-1] and line.endswith("WEBVTT"):
+            # A segment that lacks its last line break shares a line with the next header.
+            parts[-1].append((number, line.removesuffix("WEBVTT").rstrip("\ufeff")))
+            line = "WEBVTT"
         if parts[-1] and _VTT_HEADER.match(line):
             parts.append([])
         parts[-1].append((number, line.removeprefix("\ufeff").rstrip()))

@@ -29,6 +29,7 @@ from grounded_lm.storage import files
 
 _FLAGS = ("forced", "sdh", "cc", "default")
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]+)*", re.IGNORECASE)  # en, eng, pt-BR
+_FLAG_AFTER_LANGUAGE = re.compile(r"(?P<language>.+)[-_ ](?P<flag>forced|sdh|cc)", re.IGNORECASE)
 _READABLE = (*suffixes.SUBTITLE_SUFFIXES, *suffixes.TABLE_SUFFIXES, ".txt", ".xml")
 
 
@@ -53,6 +54,10 @@ def _take_apart(path: str, known: Collection[str]) -> tuple[str, str, set[str]]:
     while _key(base) not in known:
         shorter, suffix = os.path.splitext(base)
         tag = suffix[1:]
+        joined = _FLAG_AFTER_LANGUAGE.fullmatch(tag)
+        if joined:
+            tag = joined["language"]
+            flags.add(joined["flag"].lower())
         if suffix.lower() in VIDEO_SUFFIXES + suffixes.SOUND_SUFFIXES:  # talk.wav.srt
             return shorter, language, flags
         if tag.lower() in _FLAGS:
@@ -160,7 +165,10 @@ def _rows(recording: _Recording, source: Source) -> Iterator[Row]:
     name = source.inside(recording.base)
     # talk.mkv.srt says which of talk.mkv and talk.mp4 it belongs to.
     stems = tuple(_key(option.path) for option in recording.candidates)
-    named = [v for v in recording.videos if any(stem.startswith(f"{_key(v)}.") for stem in stems)]
+    named = []
+    for video in recording.videos:
+        if any(stem.startswith(f"{_key(video)}.") for stem in stems):
+            named.append(video)
     videos = media.without_previews(named or recording.videos)
     if len(videos) > 1:
         problem = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from grounded_lm.errors import UserError
-from grounded_lm.formats import columns, delimited, json_rows, suffixes, time_columns
+from grounded_lm.formats import columns, delimited, json_rows, line_layouts, suffixes, time_columns
 from grounded_lm.formats.columns import Column, Schema
 from grounded_lm.formats.records import Record
 from grounded_lm.formats.rows import Source
@@ -35,12 +35,17 @@ def _parquet_rows(path: str) -> Iterator[_Row]:
         raise UserError(f"{path} is not a readable Parquet file ({error}).") from error
 
 
+def _object_rows(objects: Iterator[tuple[str, dict[str, Any]]]) -> Iterator[_Row]:
+    for where, row in objects:
+        yield where, tuple(row), list(row.values())
+
+
 class Table:
     """A file's rows, with its columns matched to the fields of a schema. It can be read once."""
 
-    def __init__(self, source: Source, schema: Schema, layout: delimited.Layout | None = None):
+    def __init__(self, source: Source, schema: Schema) -> None:
         self.source = source
-        self.layout = layout  # None for JSON and Parquet.
+        self.layout: delimited.Layout | None = None  # Only where a separator divides the cells.
         self._schema = schema
         self._chosen = dict(source.columns)
         self._rows = self._open()
@@ -51,11 +56,16 @@ class Table:
             names.update(dict.fromkeys(row_names))
         self.names = list(names)
         if self.layout and not self.layout.header_line:
-            for number, field in enumerate(schema.order, 1):
-                choice = self._chosen.get(schema.flag_name(field, self._chosen), "")
-                if columns.split_option(choice)[0] not in self.names:
-                    self._chosen[field] = str(number)
+            self._assume_usual_order()
         self.columns = columns.candidates(schema, self.names, self._chosen)
+
+    def _assume_usual_order(self) -> None:
+        """Without a header, each field that --columns does not number has its usual place."""
+        for number, field in enumerate(self._schema.order, 1):
+            choice = self._chosen.get(self._schema.flag_name(field, self._chosen), "")
+            name, _ = columns.split_option(choice)
+            if name not in self.names:
+                self._chosen[field] = str(number)
 
     def _open(self) -> Iterator[_Row]:
         source, schema = self.source, self._schema
@@ -65,10 +75,12 @@ class Table:
             raise UserError(f"{source.path} holds subtitles, where a table with ids is needed.")
         if source.suffix in suffixes.PARQUET_SUFFIXES:
             return _parquet_rows(source.path)
-        if not self.layout and json_rows.is_json(source):
-            objects = json_rows.read(source, schema)
-            return ((where, tuple(row), list(row.values())) for where, row in objects)
-        self.layout = self.layout or delimited.find_layout(source, schema)
+        if json_rows.is_json(source):
+            return _object_rows(json_rows.read(source, schema))
+        shape = line_layouts.find(source)
+        if shape:
+            return _object_rows(line_layouts.read(source, shape))
+        self.layout = delimited.find_layout(source, schema)
         names = tuple(self.layout.names)
         lines = delimited.read(source, self.layout, schema)
         return ((where, names, cells) for where, cells in lines)
@@ -111,6 +123,8 @@ class Table:
         unused = self.unused()
         videos = list(map(str, self._sampled()[self.name_of("video")]))
         found = time_columns.find(unused, has_start, len(set(videos)) < len(videos))
+        if not found and not self.is_chosen("start"):
+            found = time_columns.other_edge(unused, self.names, self.columns)
         if not found:
             return
         shown = ", ".join(f"{name!r} ({unused[name][0]!r:.30})" for name in found)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from grounded_lm.formats import nbest as layouts
 from grounded_lm.formats.nbest import Utterance
 from grounded_lm.formats.references import References, read_segments
 from grounded_lm.formats.rows import Source
+from grounded_lm.formats.times import Span
 from grounded_lm.storage import files
 
 _NOT_WRITTEN = (
@@ -59,6 +61,11 @@ def _in_words(lists: list[Utterance], truths: list[str], source: Source) -> list
     """Kaldi writes the numbers of words in its symbol table, unless it is told otherwise."""
     texts = [text for utterance in lists for text in utterance.texts]
     if not _are_numbers(texts):
+        if len(truths) > 1 and _are_numbers(truths) and not re.search(r"\d", " ".join(texts)):
+            raise UserError(
+                f"the references of {source.path} are all numbers, and its hypotheses hold none. "
+                "If they are symbol numbers, convert them with Kaldi's int2sym.pl."
+            )
         return lists
     numbers = set(" ".join(texts).split())
     symbols = archives.read_symbols(source)
@@ -143,6 +150,14 @@ def _read(
     return list(lists.values())
 
 
+def _placed(utterances: Sequence[Utterance], spans: Mapping[str, Span]) -> list[Utterance]:
+    placed = []
+    for utterance in utterances:
+        span = spans.get(utterance.id, utterance.span)
+        placed.append(dataclasses.replace(utterance, span=span))
+    return placed
+
+
 def read(
     nbest: str,
     references: str | None = None,
@@ -164,14 +179,11 @@ def read(
     ids = [utterance.id for utterance in test + development]
     spans = read_segments([source.at(path) for path in segments], ids)
     usage.require_all_used(source.columns)
-    unplaced = [u.id for u in test + development if u.id not in spans and not u.span]
+    test, development = _placed(test, spans), _placed(development, spans)
+    unplaced = [utterance.id for utterance in test + development if not utterance.span]
     if segments and unplaced:
         note(f"--segments does not place {rows.some(unplaced)}.")
-
-    def placed(utterances: Sequence[Utterance]) -> list[Utterance]:
-        return [dataclasses.replace(u, span=spans.get(u.id, u.span)) for u in utterances]
-
-    return placed(test), placed(development)
+    return test, development
 
 
 def check_output(path: str, utterances: Sequence[Utterance]) -> None:

@@ -68,6 +68,8 @@ def test_references_are_never_scored_against_themselves(tmp_path):
         'id,caption\nv1,"[\'a cat\', ""it\'s asleep""]"\n',
         "id\tcaptions\nv1\t['a cat' \"it's asleep\"]\n",
         'id\treferences\nv1\t["a cat", "it\'s asleep"]\n',
+        "id\tcaptions\nv1\t('a cat', \"it's asleep\")\n",
+        'id\tcaptions\nv1\t{"a cat","it\'s asleep"}\n',
         "video,caption 1,caption 2,caption 3\nv1.mp4,a cat,it's asleep,\n",
         '{"id": "7", "video": "clips/v1.mp4", "start": 0, "texts": ["a cat", "it\'s asleep"]}',
         '{"v1": [{"caption": "a cat"}, {"caption": "it\'s asleep"}]}',
@@ -77,9 +79,29 @@ def test_several_references_in_a_row(tmp_path, references):
     assert read(tmp_path, "v1\ta dog\n", references)[1] == {"v1": ["a cat", "it's asleep"]}
 
 
-def test_references_joined_by_a_mark_are_refused(tmp_path):
+@pytest.mark.parametrize(
+    "references",
+    [
+        "v1\ta cat | a pet\nv2\ta dog | a pup\nv3\ta hen\n",
+        "v1\ta cat <sep> a pet\n",
+        "v1\t[a cat, a pet]\nv2\t[a dog]\n",
+    ],
+)
+def test_references_joined_by_a_mark_are_refused(tmp_path, references):
     with pytest.raises(UserError, match="each may be several"):
-        read(tmp_path, "v1\ta\nv2\tb\n", "v1\ta cat | a pet\nv2\ta dog | a pup\n")
+        read(tmp_path, "v1\ta\nv2\tb\n", references)
+
+
+def test_coco_s_caption_numbers_are_not_its_clips(tmp_path):
+    items = [{"id": 1, "image_id": 2, "caption": "a dog"}, {"id": 2, "image_id": 1, "caption": "a"}]
+    assert read(tmp_path, "1\tx\n2\ty\n", json.dumps(items))[1] == {"1": ["a"], "2": ["a dog"]}
+
+
+@pytest.mark.parametrize("others", [["a dog", "a pup"], "一只狗"])
+def test_an_unread_column_of_lists_or_of_chinese_is_noticed(tmp_path, others):
+    table = json.dumps([{"id": "v1", "caption": "a cat", "labels": others}])
+    with pytest.raises(UserError, match="scored against itself"):
+        read(tmp_path, table, table)
 
 
 def test_folders_and_times_keep_clips_apart(tmp_path):

@@ -145,6 +145,13 @@ def test_nemo_lists_of_uneven_length_are_not_dealt_out(tmp_path, rows):
         read(write(tmp_path / "lists", rows), manifest)
 
 
+def test_nemo_lists_need_not_be_sorted(tmp_path):
+    _, manifest = nemo(tmp_path)
+    rows = ["the kite\t-2", "a kite\t-1", "we stir\t-3", "we star\t-4"]
+    found = read(write(tmp_path / "lists", rows), manifest)
+    assert [u.texts for u in found] == [["a kite", "the kite"], ["we stir", "we star"]]
+
+
 def test_nemo_offsets_place_utterances(tmp_path):
     rows = [
         {"audio_filepath": "/a/talk.wav", "offset": t, "duration": 2, "text": "a"} for t in (0, 5)
@@ -192,6 +199,8 @@ def perfect_lists(folder):
         ("utt_id text", "{id} {text}", None),
         ("ID\tSpeaker\tTranscript", "{id}\tann\t{text}", None),
         ("# made by a script", "{id}\t{text}", None),
+        (";; for sclite", "{text} ({id})", None),
+        ("```", "{id} {text}", None),
         ("text,id", '"{text}",{id}', None),
         ("take,said", '{id},"{text}"', "id=take,text=said"),
         ("", "{id} ann {text}", "reference=3"),
@@ -205,12 +214,25 @@ def test_layouts_of_references(tmp_path, header, line, columns):
     assert {utterance.id: utterance.reference for utterance in found} == SAID
 
 
+def test_a_short_utterance_is_not_a_header(tmp_path):
+    references = write(tmp_path / "ref", ["u1 go on", "u2 file description"])
+    found = read(perfect_lists(tmp_path), references)
+    assert [utterance.reference for utterance in found] == ["go on", "file description"]
+
+
+def test_the_clip_places_a_list_that_also_names_its_file(tmp_path):
+    row = {"id": "u1", "clip": "cat", "path": "u1.wav", "hypotheses": []}
+    assert read(write(tmp_path / "lists", [json.dumps(row)]))[0].place.recording == "cat"
+
+
 @pytest.mark.parametrize(
     ("header", "line", "message"),
     [
         ("take said", "{id} {text}", "no header with known names"),
         ("The references of the last big test", "{id} {text}", "title or a header"),
         ("", "{id} ann {text}", "column of speakers"),
+        ("", "{id} {text} spk1", "end in a word such as 'spk1'"),
+        ("", "{id} 7 12", "symbol numbers"),
         ("", "{id} A {text}", "column of speakers"),
         ("", "{id}\tspk1\t{text}", "--columns=reference=3"),
         ("", "x{id} {text}", "none of the utterance ids"),

@@ -148,8 +148,14 @@ def test_several_languages_need_a_choice(tmp_path):
     assert timed_texts(tmp_path, language="en") == EXPECTED
 
 
-def test_a_broken_timing_line_is_not_read_as_text(tmp_path):
-    (tmp_path / "talk.srt").write_text(SRT.replace("03,000 -->", "03,000 ->"))
+def test_an_arrow_between_numbers_may_be_speech(tmp_path):
+    (tmp_path / "talk.srt").write_text(srt("3.5 -> 4"))
+    assert timed_texts(tmp_path) == [(1, 2, ["3.5 -> 4"])]
+
+
+@pytest.mark.parametrize("arrow", ["->", "\u2014>", "→", "-"])
+def test_a_broken_timing_line_is_not_read_as_text(tmp_path, arrow):
+    (tmp_path / "talk.srt").write_text(SRT.replace("03,000 -->", f"03,000 {arrow}"))
     with pytest.raises(UserError, match=r"talk\.srt, line 7: the times"):
         read_rows(tmp_path)
 
@@ -190,6 +196,7 @@ def srt(*texts):
         (["<b>Mind</b> it", "Mind it", "Mind <b>it</b>", "Go"], [(1, 4, "Mind it"), (4, 5, "Go")]),
         (["<u>no</u> no", "no <u>no</u>"] * 2, [(1, 3, "no no"), (3, 5, "no no")]),
         (["{\\c&HFF&}Mind{\\r} it", "Mind {\\c&HFF&}it"], [(1, 3, "Mind it")]),
+        (["<mark>Mind</mark> it", "Mind <mark>it</mark>"], [(1, 3, "Mind it")]),
         (["Mind", "Mind the", "Mind the gap"], [(1, 4, "Mind the gap")]),
         (["Go on", "<i>Go on</i>"], [(1, 2, "Go on"), (2, 3, "Go on")]),
         (["a\nb\nc", "b\nc\nd", "c\nd\ne"], [(1, 2, "a b c"), (2, 3, "d"), (3, 4, "e")]),
@@ -200,8 +207,10 @@ def test_animation_is_not_speech(tmp_path, texts, expected):
     assert timed_texts(tmp_path) == [(start, end, [text]) for start, end, text in expected]
 
 
-def test_joined_hls_segments_follow_their_clocks(tmp_path):
-    part = "WEBVTT\nX-TIMESTAMP-MAP=MPEGTS:{},LOCAL:00:00:00.000\n\n00:01.000 --> 00:02.000\n{}\n"
+@pytest.mark.parametrize("ending", ["\n", ""])
+def test_joined_hls_segments_follow_their_clocks(tmp_path, ending):
+    part = "WEBVTT\nX-TIMESTAMP-MAP=MPEGTS:{},LOCAL:00:00:00.000\n\n00:01.000 --> 00:02.000\n{}"
+    part += ending
     (tmp_path / "a.vtt").write_text(part.format(900000, "one") + part.format(1440000, "two") * 2)
     assert timed_texts(tmp_path) == [(1, 2, ["one"]), (7, 8, ["two"])]
 
@@ -238,6 +247,7 @@ def test_words_are_timed_in_the_segment_s_own_text(tmp_path, text, words, expect
     ("right", "wrong", "settings"),
     [
         ("talk.en.srt", "talk.en.forced.srt", {}),
+        ("talk.en.srt", "talk.en-forced.srt", {}),
         ("talk.en.srt", "talk.de.forced.srt", {}),
         ("talk.en.srt", "talk.en.sdh.srt", {}),
         ("talk.srt", "talk.de.srt", {}),
@@ -252,6 +262,15 @@ def test_choosing_among_files(tmp_path, right, wrong, settings):
     (tmp_path / wrong).write_text(SAME_CUES["talk.json"] if "json" in wrong else srt("wrong"))
     (tmp_path / right).write_text(srt("right"))
     assert timed_texts(tmp_path, **settings) == [(1, 2, ["right"])]
+
+
+def test_a_correction_beats_the_recogniser_s_json_and_a_translation_does_not(tmp_path):
+    segments = [{"start": 1, "end": 2, "text": "now add the flower"}]
+    (tmp_path / "talk.json").write_text(json.dumps({"segments": segments}))
+    (tmp_path / "talk.de.srt").write_text(srt("jetzt das Mehl dazu"))
+    assert timed_texts(tmp_path) == [(1, 2, ["now add the flower"])]
+    (tmp_path / "talk.en.srt").write_text(srt("Now add the flour."))
+    assert timed_texts(tmp_path) == [(1, 2, ["Now add the flour."])]
 
 
 def test_files_that_differ_need_a_choice_and_those_that_agree_do_not(tmp_path):

@@ -94,6 +94,12 @@ def test_columns_and_units(tmp_path, content, columns):
         ("video,von,bis,text\na,1,2,c\na,2,5,d\n", None, "'von' .*'bis' .*may give the times"),
         ("video,start,length,text\na,1,2,c\n", None, "'length' .*may give the times"),
         ('{"video": "a", "at": {"start": 1}, "text": "c"}', None, "'at' .*may give the times"),
+        ("video,start,clip_duration,text\na,1,2,c\n", None, "'clip_duration' .*may give the"),
+        ("video;Start;Schluss;text\na;1;2;c\n", None, "'Schluss' .*may give the times"),
+        ("video,alku,end,text\na,1,2,c\n", None, "'alku' .*may give the times"),
+        ("video,inicio,fin,text\na,1,2,c\n", None, "'inicio' .*'fin' .*may give the times"),
+        ("video,segment,text\na,1-2,c\n", None, "'segment' .*may give the times"),
+        ('{"video": "a", "text": "c", "parts": [{"start": 1}]}', None, "'parts' .*may give the"),
         ("film,text\na.mp4,c\n", None, "--columns=video=film"),
         ("video,start_frame,text\na,1,c\n", "start=start_frame", "counts frames"),
         ("video,text\na,b\n", "start=begin", "start=begin names no column.*'video', 'text'"),
@@ -108,13 +114,64 @@ def test_doubt_stops_with_the_flag_that_settles_it(tmp_path, content, columns, m
         segments(tmp_path, content, columns)
 
 
+def test_a_markdown_fence_is_no_row(tmp_path):
+    content = "```csv\nvideo,start,end,text\na.mp4,1,2,hi\n```\n"
+    assert segments(tmp_path, content) == [("a.mp4", 1, 2, "hi")]
+
+
+def test_a_row_of_units_does_not_hide_whisper_s_milliseconds(tmp_path):
+    content = "start\tend\ttext\nms\tms\t\n500\t2500\thi\n"
+    assert segments(tmp_path, content, name="a.tsv") == [("a.mp4", 0.5, 2.5, "hi")]
+
+
+def test_a_quotation_in_brackets_is_no_list(tmp_path):
+    assert segments(tmp_path, "video,text\na.mp4,('Hi')\n")[0][-1] == "('Hi')"
+
+
+def test_charades_lines(tmp_path):
+    found = segments(tmp_path, "a 0.0 6.9##a door opens.\na 7 9.5##she sits\n", name="sta.txt")
+    assert found == [("a.mp4", 0, 6.9, "a door opens."), ("a.mp4", 7, 9.5, "she sits")]
+    with pytest.raises(UserError, match="line 2: expected VIDEO START END##TEXT"):
+        segments(tmp_path, "a 0 1##one\na two\n", name="sta.txt")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "talk 1 ann 0.5 2.0 hello there\ntalk 1 bo 2.0 3.5 hi\n",
+        "0:00\nhello there\n0:04\nhi\n",
+        "[00:00:01] hello there\n[00:00:04] hi\n",
+        "a.mp4 a cat sleeps\nb.mp4 a dog runs\n",
+    ],
+)
+def test_times_and_files_are_not_read_as_plain_text(tmp_path, content):
+    with pytest.raises(UserError, match=r"start with a time or a file.*--format=text"):
+        segments(tmp_path, content, name="notes.txt")
+    assert read_rows(tmp_path / "notes.txt", format="text")
+
+
+def test_prose_may_end_in_brackets_and_start_with_a_time(tmp_path):
+    lines = ["10:30 is when it opened (1st)", "11:00 is when it shut (2nd)"]
+    found = segments(tmp_path, "\n".join(lines), name="notes.txt")
+    assert [row[-1] for row in found] == lines
+
+
 def test_time_like_columns_can_be_set_aside(tmp_path):
     content = "video,time,num_frames,text\na.mp4,14:30,90,hi\n"
     assert segments(tmp_path, content, "start=,end=") == [("a.mp4", 0, None, "hi")]
 
 
-def test_facts_about_a_video_are_not_its_times(tmp_path):
-    content = "video,aspect,fps,length,likes,views,text\na.mp4,16:9,29.97,0:42,3,80,hi\n"
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [
+        ("aspect,fps,length,likes,views", "16:9,29.97,0:42,3,80"),
+        ("timestamp,recorded,time", "2024-03-01 10:30:00,1/3/2024 10:30,1709289000"),
+        ("lat,lon,time_spent", "12.5,77.6,4.5"),
+        ("frames,segment,is_in_domain,duration_in_seconds", "250,2,1,9.5"),
+    ],
+)
+def test_facts_about_a_video_are_not_its_times(tmp_path, names, cells):
+    content = f"video,{names},text\na.mp4,{cells},hi\n"
     assert segments(tmp_path, content) == [("a.mp4", 0, None, "hi")]
 
 
@@ -143,6 +200,7 @@ def test_stray_quotes_do_not_merge_the_rows_of_a_tsv(tmp_path):
         ("s.csv", '"a cat, asleep"\na dog\n'),
         ("s.csv", 'n,Sentence\n1,"a cat, asleep"\n2,a dog\n'),
         ("s.txt", "id\ttext\n1\ta cat, asleep\n2\ta dog\n"),
+        ("s.txt", "a cat, asleep (ann_1)\na dog (ann_2)\n"),
         ("s.jsonl", '{"texts": ["a cat, asleep", "a dog"]}\n'),
         ("s.json", '["a cat, asleep", "a dog"]'),
         ("s.vtt", "WEBVTT\n\n0:01.0 --> 0:02.0\na cat, asleep\n\n0:02.0 --> 0:03.0\na dog\n"),
