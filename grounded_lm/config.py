@@ -167,6 +167,14 @@ def update(config: Config, section: str, **values: Any) -> Config:
     return dataclasses.replace(config, **{section: changed})
 
 
+def require_search_settings(assignments: Iterable[str]) -> None:
+    for assignment in assignments:
+        if not assignment.strip().startswith("search."):
+            raise UserError(
+                f"--set={assignment} is not a search setting. The run fixes the others."
+            )
+
+
 def override(config: Config, assignments: Iterable[str]) -> Config:
     """Applies assignments such as `train.batch_size=32`. One without an effect is refused."""
     fields, assigned = all_settings(config), []

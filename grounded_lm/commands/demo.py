@@ -24,12 +24,16 @@ MARKER = "demo.json"
 
 NEXT_STEPS = """\
 These clips are synthetic, so the figures only show that the parts work together.
-On your own footage, with subtitles beside each video:
+On your own footage, a pretrained model needs no training:
 
-  grounded-lm prepare --source=my_videos --out=data/mine
-  grounded-lm train --data=data/mine --preset=lm_best --out=runs/mine
-  grounded-lm evaluate --model=runs/mine --data=data/mine --split=validation
-  grounded-lm score --model=runs/mine --video=clip.mp4 "a sentence to score"
+  grounded-lm caption clip.mp4
+  grounded-lm score --video=clip.mp4 "a sentence to score"
+
+With subtitles beside each video, you can tune it:
+
+  grounded-lm prepare --source=my_videos --encoder=smolvlm2-256m --out=data/mine
+  grounded-lm train --data=data/mine --preset=smolvlm --out=runs/mine
+  grounded-lm evaluate --model=runs/mine --data=data/mine
   grounded-lm export --model=runs/mine --out=exports/mine"""
 
 

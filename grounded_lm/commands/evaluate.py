@@ -5,7 +5,7 @@ grounded-lm evaluate --model=RUN --data=DIR [--baseline=RUN] [--split=test] [--r
 
 from absl import flags
 
-from grounded_lm import cli, precision
+from grounded_lm import cli, config, precision
 
 MODEL = flags.DEFINE_string("model", None, "A run, or smolvlm2-256m.")
 DATA = flags.DEFINE_string("data", None, "A dataset with the features that the model reads.")
@@ -26,6 +26,7 @@ REPORT = flags.DEFINE_string("report", None, "An HTML page to write, with frames
 def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     cli.required(MODEL, DATA)
+    config.require_search_settings(SET.value)
     cli.load_tensorflow()
     from grounded_lm.evaluation.evaluate import evaluate
     from grounded_lm.evaluation.summary import summarize

@@ -6,6 +6,7 @@ grounded-lm zoo --data=DIR --out=DIR [--presets=NAME,...] [--seeds=3]
 from absl import flags
 
 from grounded_lm import cli
+from grounded_lm.zoo import rows
 
 DATA = flags.DEFINE_string("data", None, "A dataset with video and all three splits.")
 OUT = flags.DEFINE_string("out", None, "The folder for runs and for results.md, .json and .png.")
@@ -22,6 +23,9 @@ SET = flags.DEFINE_multi_string("set", [], "A setting, for each preset that has 
 def main(arguments: list[str]) -> None:
     cli.no_arguments(arguments)
     cli.required(DATA, OUT)
+    # A wrong row should not wait for TensorFlow. What the dataset allows is known only later.
+    given = [flag.name for flag in (GENERAL_TEXT, DOMAIN_TEXT, VECTORS) if flag.value]
+    rows.choose(PRESETS.value, [*given, rows.SMOLVLM_FEATURES])
     cli.load_tensorflow()
     from grounded_lm.zoo import experiment, tables
 

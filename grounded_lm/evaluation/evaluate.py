@@ -27,11 +27,9 @@ def _open(model: Path, prompt: str | None, precision: str | None) -> Run:
 
 
 def _search(run: Run, settings: Sequence[str]) -> configs.SearchConfig:
-    for setting in settings:
-        if not setting.startswith("search."):
-            raise UserError(f"--set={setting} is not a search setting. The run fixes the others.")
-        if run.config.task != "caption":
-            raise UserError(f"--set={setting} has no effect, since {run.path} is not a captioner.")
+    configs.require_search_settings(settings)
+    if settings and run.config.task != "caption":
+        raise UserError(f"--set={settings[0]} has no effect, since {run.path} is not a captioner.")
     return configs.override(run.config, settings).search
 
 
