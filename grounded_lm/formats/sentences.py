@@ -8,7 +8,6 @@ from grounded_lm.formats import (
     delimited,
     json_rows,
     manifest,
-    recognition,
     subtitle_formats,
     subtitles,
     suffixes,
@@ -47,10 +46,10 @@ def read(path: str, columns: str | Mapping[str, str] | None = None) -> list[tupl
         source = Source(path, columns={"text": "1"})
     if source.suffix in suffixes.OTHER_SUBTITLES:
         raise UserError(f"{subtitles.not_read(path)}.")
-    is_table = source.suffix in suffixes.TABLE_SUFFIXES + suffixes.WORKBOOK_SUFFIXES
+    is_table = source.suffix in (*suffixes.TABLE_SUFFIXES, *suffixes.WORKBOOK_SUFFIXES, ".trn")
     if _is_transcript(source):
         return [(f"{path}, at {cue.start:g} s", cue.text) for cue in subtitles.read_file(source)]
-    if not is_table and not recognition.is_table(source):
+    if not is_table and not source.columns:
         return [(f"{path}, line {n}", line.strip()) for n, line in source.filled_lines()]
     found = []
     for record in Table(source, _SCHEMA):

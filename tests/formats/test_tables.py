@@ -199,8 +199,8 @@ def test_stray_quotes_do_not_merge_the_rows_of_a_tsv(tmp_path):
         ("s.txt", "a cat, asleep \r\n\r\na dog\r\n"),
         ("s.csv", '"a cat, asleep"\na dog\n'),
         ("s.csv", 'n,Sentence\n1,"a cat, asleep"\n2,a dog\n'),
-        ("s.txt", "id\ttext\n1\ta cat, asleep\n2\ta dog\n"),
-        ("s.txt", "a cat, asleep (ann_1)\na dog (ann_2)\n"),
+        ("s.tsv", "id\ttext\n1\ta cat, asleep\n2\ta dog\n"),
+        ("s.trn", "a cat, asleep (ann_1)\na dog (ann_2)\n"),
         ("s.jsonl", '{"texts": ["a cat, asleep", "a dog"]}\n'),
         ("s.json", '["a cat, asleep", "a dog"]'),
         ("s.vtt", "WEBVTT\n\n0:01.0 --> 0:02.0\na cat, asleep\n\n0:02.0 --> 0:03.0\na dog\n"),
@@ -212,10 +212,18 @@ def test_sentences_to_score(tmp_path, name, content):
 
 
 def test_ids_are_not_scored_as_words(tmp_path):
-    (tmp_path / "s.txt").write_text("u1\ta cat\nu2\ta dog\n")
+    (tmp_path / "s.tsv").write_text("u1\ta cat\nu2\ta dog\n")
     with pytest.raises(UserError, match="--columns=text="):
-        sentences.read(str(tmp_path / "s.txt"))
-    assert sentences.read(str(tmp_path / "s.txt"), "text=2")[1][1] == "a dog"
+        sentences.read(str(tmp_path / "s.tsv"))
+    assert sentences.read(str(tmp_path / "s.tsv"), "text=2")[1][1] == "a dog"
+
+
+@pytest.mark.parametrize("lines", [["a\tcat", "a\tdog"], ["start, end, text", "hello, you, dog"]])
+def test_a_text_file_of_sentences_is_a_table_only_with_columns(tmp_path, lines):
+    (path := tmp_path / "s.txt").write_text("\n".join(lines))
+    assert [text for _, text in sentences.read(str(path))] == lines
+    columns = "text=2" if "\t" in lines[0] else "text=text"
+    assert sentences.read(str(path), columns)[-1][1] == "dog"
 
 
 def test_formats_import_neither_tensorflow_nor_beam():
