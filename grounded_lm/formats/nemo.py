@@ -32,12 +32,10 @@ def _texts_straddle(lists: Sequence[Scored]) -> bool:
     return straddling > (len(lists) - 1) / 10
 
 
-def _scores_straddle(scored: Scored, size: int, costs: bool) -> bool:
-    """Whether the rows are as many sorted runs as there are utterances, but of other lengths."""
+def _rises(scored: Scored, costs: bool) -> list[int]:
+    """The rows that score better than the row before. In sorted lists, a new list begins there."""
     scores = [-score if costs else score for _, score in scored]
-    rises = [index for index in range(1, len(scores)) if scores[index] > scores[index - 1]]
-    one_between_lists = len(rises) == len(scores) // size - 1
-    return one_between_lists and any(index % size for index in rises)
+    return [index for index in range(1, len(scores)) if scores[index] > scores[index - 1]]
 
 
 def _texts_fit(lists: Sequence[Scored]) -> bool:
@@ -59,8 +57,10 @@ def deal(scored: Scored, ids: Sequence[str], path: str, costs: bool) -> list[Utt
             f"utterances of its manifest. Give the manifest that was decoded. {advice}"
         )
     lists = [scored[start : start + size] for start in range(0, len(scored), size)]
-    uneven_by_score = _scores_straddle(scored, size, costs) and not _texts_fit(lists)
-    if _texts_straddle(lists) or uneven_by_score:
+    rises = _rises(scored, costs)
+    even_by_score = rises == list(range(size, len(scored), size))
+    uneven_by_score = len(rises) == len(ids) - 1 and not _texts_fit(lists)
+    if not even_by_score and (uneven_by_score or _texts_straddle(lists)):
         raise UserError(
             f"{path} does not seem to hold {size} rows for each utterance: by their words or the "
             f"order of their scores, some rows belong to a neighbour. {advice}"

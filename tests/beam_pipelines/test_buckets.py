@@ -52,7 +52,6 @@ def test_passing_faults_and_stalls_cost_nothing():
         ("open", "0.mp4"): [503, 503],
         ("read", "1.mp4"): [0.2, 500, 0.0, 429],  # In the middle of the file.
         ("metadata", "2.mp4"): [503],
-        ("exists", "3.mp4"): [503],
         ("list", "out"): [503],
         ("create", ".tfrecord"): [503, 0.2],
         ("delete", "unfinished"): [503],

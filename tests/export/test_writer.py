@@ -181,7 +181,10 @@ def test_other_work_and_unsafe_names_are_refused(runs, tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda shape: tf.random.uniform(shape), "gives another log_prob"),
+        (
+            lambda shape: tf.fill(shape, tf.cast(tf.timestamp() % 1 * 1e6, tf.float32)),
+            "gives another log_prob",
+        ),
         (lambda shape: tf.numpy_function(np.float32, [shape], tf.float32), "PyFunc calls Python"),
         (tf.function(lambda shape: tf.cast(shape, tf.float32), jit_compile=True), "needs XLA"),
     ],

@@ -145,6 +145,13 @@ def test_nemo_lists_of_uneven_length_are_not_dealt_out(tmp_path, rows):
         read(write(tmp_path / "lists", rows), manifest)
 
 
+def test_nemo_lists_that_the_scores_show_to_be_even_may_have_alike_neighbours(tmp_path):
+    _, manifest = nemo(tmp_path)
+    rows = ["stir the pot\t-1", "stir the pod\t-2", "stir the pot\t-1", "star their pot\t-2"]
+    found = read(write(tmp_path / "lists", rows), manifest)
+    assert [u.texts[1] for u in found] == ["stir the pod", "star their pot"]
+
+
 def test_nemo_lists_need_not_be_sorted(tmp_path):
     _, manifest = nemo(tmp_path)
     rows = ["the kite\t-2", "a kite\t-1", "we stir\t-3", "we star\t-4"]

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import grounded_lm
 
@@ -21,6 +22,7 @@ def own_model(fusion):
 @pytest.mark.parametrize("fusion", ["GatedFusion", "LinearFusion"])
 def test_they_train_under_fit_and_survive_a_keras_file(fusion, tmp_path):
     keras.utils.set_random_seed(0)
+    tf.random.set_seed(None)  # Only the first weights need a seed, and other tests want none.
     model = own_model(getattr(grounded_lm.layers, fusion)())
     # Each step must name the frame before it, which takes both the video and the recurrence.
     shown = RNG.integers(3, size=(64, 5))
