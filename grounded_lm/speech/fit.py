@@ -15,7 +15,8 @@ _LM_WEIGHT = 0.8
 _TYPICAL_WORD = 4.0  # In nats. Each word gets this back, so that dropping words gains nothing.
 _WORD_FLOOR = -14.0
 _SAMPLE = 16  # Sentences.
-_WHOLE_SHARE = 0.6  # Of a known language's letters, at least this much is in words of one token.
+_WHOLE_SHARE = 0.7  # Of a known language's letters, at least this much is in words of one token.
+_DOUBT = 20  # In letters. "Un chat est sur la table" is all English words by chance.
 
 
 def default_weights(num_models: int) -> Weights:
@@ -48,7 +49,7 @@ def _has_words_for(model: Predictor, texts: Sequence[str]) -> bool:
             letters += len(word)
             if score.token_unknown[tokens] == [False]:
                 whole += len(word)
-    return whole > _WHOLE_SHARE * letters
+    return whole > _WHOLE_SHARE * (letters + _DOUBT)
 
 
 def unknown_languages(models: Sequence[Predictor], found: Sequence[Segment]) -> set[str]:

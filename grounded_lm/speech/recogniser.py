@@ -41,7 +41,7 @@ class Recogniser:
         bar = tqdm.tqdm(
             desc=terminal.inert(os.path.basename(path)),
             total=round(sound.duration(path) or 0) or None,
-            unit="s",
+            bar_format="{desc}: {n_fmt} of {total_fmt} s heard {bar} {remaining} left",
             leave=False,
             delay=pause,
             mininterval=pause,

@@ -102,10 +102,13 @@ def test_a_model_changes_only_a_language_that_it_knows(runs, talk, tmp_path):
         return talks.segment(*(score.text for score in ranked), **options)
 
     known = worst_first(["The cat is on a couch.", "The dog is on a couch."], language="sco")
-    foreign = worst_first(["Le chien joue a cat.", "Le chien joue a dog."], language="fr", start=5)
+    foreign = worst_first(["On a cat.", "On a dog."], language="fr", start=5)
     work = plan.make(talk, out=tmp_path, subtitle_format="vtt")
-    [done] = transcription.run(work, Heard(known, foreign), [model], Weights((1e3,))).transcripts
-    expected = [known.hypotheses[1].text, foreign.hypotheses[0].text]
+    spelled = worst_first(["Der Hund spielt a cat.", "Der Hund spielt a dog."], language="de")
+    heard = Heard(*[known] * 5, foreign, *[spelled] * 5)
+    [done] = transcription.run(work, heard, [model], Weights((1e3,))).transcripts
+    expected = [known.hypotheses[1].text] * 5 + [foreign.hypotheses[0].text]
+    expected += [spelled.hypotheses[0].text] * 5
     assert [cue.text for cue in pysubs2.load(tmp_path / "talk.vtt")] == expected
     assert done.cues[0].first_pass == known.hypotheses[0].text
 
