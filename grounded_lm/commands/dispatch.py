@@ -1,7 +1,5 @@
 """The `grounded-lm` command: it imports only the binary that was asked for."""
 
-import difflib
-import runpy
 import sys
 
 import grounded_lm
@@ -33,6 +31,10 @@ def usage() -> str:
 
 @interrupts.exiting_at_once()
 def main() -> None:
+    # Imported here, where Ctrl-C gives no traceback.
+    import difflib
+    import runpy
+
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help", "help"):
         print(usage())

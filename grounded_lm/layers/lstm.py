@@ -59,6 +59,15 @@ class ProjectedLSTM(keras.layers.Layer):
         """Maps inputs [N, I] to their share of the gates, [N, 4U], bias included."""
         return tf.nn.bias_add(tf.matmul(inputs, cast(self.kernel, self)), cast(self.bias, self))
 
+    def joined_gate_inputs(
+        self, left: tf.Tensor, left_rows: tf.Tensor, right: tf.Tensor, right_rows: tf.Tensor
+    ) -> tf.Tensor:
+        """`gate_inputs` of [left[left_rows]; right[right_rows]], with each row multiplied once."""
+        kernel, width = cast(self.kernel, self), left.shape[1]
+        from_left = tf.matmul(left, kernel[:width])
+        from_right = tf.nn.bias_add(tf.matmul(right, kernel[width:]), cast(self.bias, self))
+        return tf.gather(from_left, left_rows) + tf.gather(from_right, right_rows)
+
     def side_gate_inputs(self, side_inputs: tf.Tensor) -> tf.Tensor:
         """Maps side inputs [N, side_width] to their share of the gates, [N, 4U]."""
         return tf.matmul(side_inputs, cast(self.side_kernel, self))

@@ -61,7 +61,7 @@ class Steps(NamedTuple):
     num_steps: tf.Tensor  # [] T
     tree: Tree | None = None
     # An aligned model's tree divides wherever frames differ. This is the smaller tree of the
-    # tokens alone, for the layers below the video, and each position's node in it [N].
+    # tokens alone, for a layer below the video, and each position's node in it [N].
     text_only: "tuple[Steps, tf.Tensor] | None" = None
 
     @classmethod

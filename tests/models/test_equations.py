@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from grounded_lm.data import sentences
+from grounded_lm.decoding import scoring
 from grounded_lm.models.contract import Context
 from grounded_lm.models.mixture.model import Mixture
 from tests import reference, tiny
@@ -25,6 +27,16 @@ def test_language_models(name):
     weights = reference.weights_of(model)
     expected = reference.language_model(weights, model.config.fusion, TOKENS, FRAMES[SHOWN])
     np.testing.assert_allclose(log_probs(model), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_middle_fusions_shortcut_holds_at_any_depth(layers):
+    model = tiny.random_model(tiny.resolved("lm_middle", f"model.layers={layers}").model)
+    context = Context(tf.constant(FRAMES[None]), tf.constant([len(FRAMES)]))
+    rows = tf.ragged.constant([[5, 9, 4], [5, 9], [5, 9, 4, 7, 8]])
+    laid = sentences.from_pieces(tiny.TOKENIZER, rows, tf.zeros(3, "int32"), context.num_frames, 1)
+    tree, grid = (score(model, context, laid) for score in (scoring.score_tree, scoring.score_grid))
+    np.testing.assert_allclose(tree, grid, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["s2vt", "s2vt_deep_fusion"])

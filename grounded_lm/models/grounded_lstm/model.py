@@ -7,12 +7,17 @@ import tensorflow as tf
 from grounded_lm import layers
 from grounded_lm.layers.base import serializable
 from grounded_lm.layers.noise import dropout
-from grounded_lm.layers.recurrence import LSTMState
 from grounded_lm.models.contract import Context, Noise, State, Steps
 from grounded_lm.models.grounded_lstm.base import LSTMModel
 from grounded_lm.models.grounded_lstm.settings import GroundedLSTMSettings
 
 _FUSIONS = {"linear": layers.LinearFusion, "gated": layers.GatedFusion}
+
+
+def _flat_frames(video: tf.Tensor, steps: Steps) -> tuple[tf.Tensor, tf.Tensor]:
+    """Maps embedded frames [C, F, E] to [C * F, E], and gives the row that each position sees."""
+    frames = tf.reshape(video, [-1, video.shape[-1]])
+    return frames, steps.clip * tf.shape(video)[1] + steps.frame_index
 
 
 @serializable
@@ -59,33 +64,42 @@ class GroundedLSTMModel(LSTMModel):
     def read(
         self, steps: Steps, state: State, noise: Noise | None = None
     ) -> tuple[tf.Tensor, State]:
-        lstm_states: list[LSTMState] = list(state.per_row)
+        if steps.text_only is not None and self.config.fusion == "middle" and noise is None:
+            return self._read_middle_tree(steps, *steps.text_only, state), state
 
-        def run_lstm(level: int, inputs: tf.Tensor, over: Steps) -> tf.Tensor:
-            lstm = self.lstms[level]
-            gate_inputs = lstm.gate_inputs(dropout(inputs, self.config.dropout, noise))
-            outputs, lstm_states[level] = lstm.unroll(
-                gate_inputs, lstm_states[level], over.tree, training=noise is not None
-            )
-            return outputs
+        values, lstm_states = self.words(steps.tokens), []
+        for level, (lstm, lstm_state) in enumerate(zip(self.lstms, state.per_row, strict=True)):
+            gate_inputs = lstm.gate_inputs(self._enter(level, values, steps, state, noise))
+            values, lstm_state = lstm.unroll(gate_inputs, lstm_state, steps.tree, noise is not None)
+            lstm_states.append(lstm_state)
+        hidden = self._enter(len(self.lstms), values, steps, state, noise)
+        return hidden, state._replace(per_row=tuple(lstm_states))
 
-        text_steps, text_node = steps, None
-        if steps.text_only is not None and self.text_layers:
-            text_steps, text_node = steps.text_only
-        values = self.words(text_steps.tokens)
-        for level in range(self.text_layers):
-            values = run_lstm(level, values, text_steps)
-        if text_node is not None:
-            values = tf.gather(values, text_node)
+    def _enter(
+        self, level: int, values: tf.Tensor, steps: Steps, state: State, noise: Noise | None
+    ) -> tf.Tensor:
+        """The input of the LSTM at this level, or above the last one, of the output layer."""
+        if self.config.aligned and level == self.text_layers:
+            frames, frame_row = _flat_frames(state.per_clip, steps)
+            values = self.fuse(values, tf.gather(frames, frame_row))
+        return dropout(values, self.config.dropout, noise)
 
-        if self.config.aligned:
-            values = self.fuse(values, self._frame_of_each(steps, state.per_clip))
-        for level in range(self.text_layers, len(self.lstms)):
-            values = run_lstm(level, values, steps)
-        state = state._replace(per_row=tuple(lstm_states))
-        return dropout(values, self.config.dropout, noise), state
+    def _read_middle_tree(
+        self, steps: Steps, text_steps: Steps, text_node: tf.Tensor, state: State
+    ) -> tf.Tensor:
+        """`read` for middle fusion, with each prefix of words and each frame handled only once."""
+        first, *others = self.lstms
+        gate_inputs = first.gate_inputs(self.words(text_steps.tokens))
+        text, _ = first.unroll(gate_inputs, state.per_row[0], text_steps.tree)
+        if not others:
+            return self._enter(1, tf.gather(text, text_node), steps, state, None)
 
-    def _frame_of_each(self, steps: Steps, video: tf.Tensor) -> tf.Tensor:
-        """Maps embedded frames [C, F, E] to the one that each position sees, [N, E]."""
-        all_frames = tf.reshape(video, [-1, self.config.embedding])
-        return tf.gather(all_frames, steps.clip * tf.shape(video)[1] + steps.frame_index)
+        frames, frame_row = _flat_frames(state.per_clip, steps)
+        in_use, frame_row = tf.unique(frame_row)
+        gate_inputs = others[0].joined_gate_inputs(
+            text, text_node, tf.gather(frames, in_use), frame_row
+        )
+        values, _ = others[0].unroll(gate_inputs, state.per_row[1], steps.tree)
+        for lstm, lstm_state in zip(others[1:], state.per_row[2:], strict=True):
+            values, _ = lstm.unroll(lstm.gate_inputs(values), lstm_state, steps.tree)
+        return values
