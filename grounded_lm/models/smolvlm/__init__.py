@@ -1,6 +1,7 @@
 """SmolVLM2 (Marafioti et al. 2025): a pretrained model, as it comes or with tuned adapters."""
 
 import dataclasses
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from grounded_lm.config import Config, SearchConfig, TrainConfig, update
 from grounded_lm.errors import UserError
 from grounded_lm.models.family import Family
 from grounded_lm.models.smolvlm import published
-from grounded_lm.models.smolvlm.settings import SmolVLMSettings
+from grounded_lm.models.smolvlm.settings import FULL_ADAPTER_SCALE, SmolVLMSettings
 from grounded_lm.storage.pretrained import SMOLVLM2_NAME
 from grounded_lm.video import catalog
 from grounded_lm.video.spec import FeatureSpec
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from grounded_lm.text.tokenizer import Tokenizer
 
 _WEIGHTS_FLAG = "--set=model.weights"
+_MANY_TEXTS = 32  # For each clip. The learning rate is chosen for steps of that size.
 
 _TUNED = Config(
     SmolVLMSettings(),
@@ -68,6 +70,12 @@ def _require_own_features(settings: SmolVLMSettings, features: FeatureSpec | Non
         )
 
 
+def _adapter_scale(data: "TrainingData") -> float:
+    """A step's noise falls with the root of its texts, so with few a clip, adapters move less."""
+    texts_per_clip = data.total("texts") / data.total("clips")
+    return FULL_ADAPTER_SCALE * math.sqrt(min(texts_per_clip / _MANY_TEXTS, 1.0))
+
+
 class SmolVLM(Family):
     settings = SmolVLMSettings
 
@@ -102,6 +110,8 @@ class SmolVLM(Family):
             )
         if settings.wants_video:
             _require_own_features(settings, data.features)
+        scale = _adapter_scale(data) if earlier is None else earlier.config.adapter_scale
+        settings = dataclasses.replace(settings, adapter_scale=scale)
         return self.with_prompt(settings, settings.prompt)
 
     def open_pretrained(self, name: str, prompt: str | None) -> tuple[Config, FeatureSpec] | None:

@@ -14,8 +14,6 @@ from grounded_lm.models.smolvlm.attention import Attention
 from grounded_lm.models.smolvlm.blocks import Blocks
 from grounded_lm.models.smolvlm.settings import SmolVLMSettings
 
-ADAPTER_SCALE = 2.0
-
 # Applies the weights of one layer, given by its number, to inputs [N, ...].
 LayerFunction = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -37,11 +35,12 @@ def _rms_normalize(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
 
 
 class StackedDense(keras.layers.Layer):
-    """For each layer, a frozen kernel plus `ADAPTER_SCALE * down @ up`, which learns."""
+    """For each layer, a frozen kernel plus `adapter_scale * down @ up`, which learns."""
 
-    def __init__(self, layers: int, inputs: int, outputs: int, rank: int, **kwargs: Any) -> None:
+    def __init__(self, config: SmolVLMSettings, inputs: int, outputs: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.rank = rank
+        self.rank, self.adapter_scale = config.rank, config.adapter_scale
+        layers, rank = config.depth, config.rank
         # The published weights are exact in bfloat16, so no wider copy is kept.
         shape = (layers, inputs, outputs)
         self.kernel = pretrained_weight(self, "kernel", shape, self.compute_dtype)
@@ -64,7 +63,7 @@ class StackedDense(keras.layers.Layer):
         if not self.rank:
             return lambda layer, inputs: tf.matmul(inputs, kernels[layer])
         downs = as_array(tf.cast(self.down.value, self.compute_dtype))
-        ups = as_array(tf.cast(ADAPTER_SCALE * self.up.value, self.compute_dtype))
+        ups = as_array(tf.cast(self.adapter_scale * self.up.value, self.compute_dtype))
 
         def project(layer: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
             change = tf.matmul(tf.matmul(inputs, downs.read(layer)), ups.read(layer))
@@ -74,7 +73,7 @@ class StackedDense(keras.layers.Layer):
 
     def merged_kernel(self) -> tf.Tensor:
         """The kernels with their adapters added in."""
-        change = tf.matmul(self.down.value, ADAPTER_SCALE * self.up.value)
+        change = tf.matmul(self.down.value, self.adapter_scale * self.up.value)
         return tf.cast(tf.cast(self.kernel.value, tf.float32) + change, self.kernel.dtype)
 
 
@@ -88,9 +87,7 @@ class Decoder(keras.layers.Layer):
         query_width = config.heads * config.head_width
 
         def dense(name: str, inputs: int, outputs: int) -> StackedDense:
-            return StackedDense(
-                layers, inputs, outputs, config.rank, name=name, dtype=self.dtype_policy
-            )
+            return StackedDense(config, inputs, outputs, name=name, dtype=self.dtype_policy)
 
         self.attention_norm = pretrained_weight(self, "attention_norm", (layers, width), "float32")
         self.attention_in = dense("attention_in", width, query_width + config.cache_width)

@@ -5,6 +5,7 @@ import dataclasses
 from grounded_lm.config import ModelSettings, resolved, within
 
 QUESTION = "What is happening? Answer with one short, simple sentence."
+FULL_ADAPTER_SCALE = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,7 @@ class SmolVLMSettings(ModelSettings):
     prompt: str = QUESTION
     max_frames: int = within(8, 0, 64)  # 0 sees no video.
     rank: int = within(16, 1, 256)  # Of the adapters. A model that has none has 0.
+    adapter_scale: float = resolved(FULL_ADAPTER_SCALE)
 
     # Which weights those are. A folder has no repository or revision.
     repository: str = resolved("")

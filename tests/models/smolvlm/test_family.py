@@ -21,7 +21,7 @@ from tests.models.smolvlm import tiny_weights
 WIDTH = tiny_weights.FRAME_TOKENS * tiny_weights.WIDTH
 LOOKS = np.random.default_rng(0).normal(size=(len(tiny.NOUNS), 1, WIDTH)).astype("f4")
 TEXTS = [f"a {noun} runs" for noun in tiny.NOUNS]
-QUICK = ["model.rank=8", "train.learning_rate=0.02", "train.precision=float32"]
+QUICK = ["model.rank=8", "train.learning_rate=0.04", "train.precision=float32"]
 close = functools.partial(np.testing.assert_allclose, atol=1e-3)
 
 

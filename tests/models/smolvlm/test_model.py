@@ -234,9 +234,23 @@ def test_a_folder_wins_over_the_name(tmp_path, monkeypatch):
     assert catalog.feature_spec("smolvlm2-256m") == features
 
 
+def training_data(features=None, texts=10):
+    return types.SimpleNamespace(features=features, total={"clips": 10, "texts": texts}.get)
+
+
+def test_adapters_move_less_with_few_texts_a_clip_unless_they_are_inherited(folder, adapted):
+    preset = dataclasses.replace(presets.get("smolvlm_text").model, weights=folder)
+
+    def scale(texts, parents):
+        return SmolVLM().resolve(preset, training_data(texts=texts), parents).adapter_scale
+
+    assert [scale(texts, Parents()) for texts in (20, 320, 999)] == [0.5, 2, 2]
+    assert scale(20, Parents(init_from=adapted)) == adapted.config.adapter_scale == 2
+
+
 def test_a_new_run_takes_the_decoder_of_its_encoder_wherever_that_is(tmp_path, folder, monkeypatch):
     features = dataclasses.replace(catalog.feature_spec(folder), encoder=str(tmp_path / "gone"))
-    data, preset = types.SimpleNamespace(features=features), presets.get("smolvlm_text").model
+    data, preset = training_data(features), presets.get("smolvlm_text").model
     with pytest.raises(UserError, match=catalog.FOLDER_VARIABLE):
         SmolVLM().resolve(preset, data, Parents())
     monkeypatch.setenv(catalog.FOLDER_VARIABLE, folder)
@@ -244,7 +258,7 @@ def test_a_new_run_takes_the_decoder_of_its_encoder_wherever_that_is(tmp_path, f
 
 
 def test_adapters_are_not_carried_over_to_other_weights(tmp_path, adapted):
-    data = types.SimpleNamespace(features=None)
+    data = training_data()
     parents = Parents(init_from=adapted, paths={"init_from": "runs/old"})
     other = dataclasses.replace(adapted.config, weights=tiny.write(tmp_path, seed=1))
     with pytest.raises(UserError, match="runs/old adapts other weights"):
