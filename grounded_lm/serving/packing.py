@@ -67,8 +67,8 @@ class Budget:
 
     @classmethod
     def for_model(cls, num_parameters: int) -> "Budget":
-        cost = min(max(num_parameters / _USUAL_PARAMETERS, 1), MAX_ROWS)
-        return cls(int(MAX_ROWS / cost), int(MAX_CHARACTERS / cost))
+        cost = min(max(num_parameters // _USUAL_PARAMETERS, 1), MAX_ROWS)
+        return cls(MAX_ROWS // cost, MAX_CHARACTERS // cost)
 
     def rows_of(
         self, job: int, hypotheses: Iterable[Hypothesis], frames: np.ndarray
