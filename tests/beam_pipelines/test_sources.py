@@ -111,17 +111,22 @@ def test_a_few_lines_of_text_keep_their_splits(tmp_path):
     assert prepare(300).items() > before.items()
 
 
+def as_version_1(made, out, folder="/a/", rounding=0.0):
+    """Version 1 knew a source by its path, and these splits are not the ones of today's hashes."""
+    stored = {split: [] for split in SPLITS}
+    for split, old_split in zip(SPLITS, ("validation", "train", "train"), strict=True):
+        for clip in made.clips(split):
+            video = clip.video.replace("/a/", folder)
+            as_then = {"source_id": video[:-4], "video": video, "frames": clip.frames + rounding}
+            stored[old_split].append(dataclasses.replace(clip, **as_then))
+    return tiny.write_clips(str(out), stored, made.features, made.tokenizer)
+
+
 def test_a_version_1_run_knows_videos_that_have_moved_and_been_encoded_again(tmp_path):
     for number in range(4):
         write_talk(tmp_path / "a", number)
     made = jobs.prepare(tmp_path / "a", tmp_path / "made").dataset
-    stored = {split: [] for split in SPLITS}
-    for split, old_split in zip(SPLITS, ("validation", "train", "train"), strict=True):
-        for clip in made.clips(split):
-            video = clip.video.replace("/a/", "/gone/")
-            as_then = {"source_id": video[:-4], "video": video, "frames": clip.frames + 0.01}
-            stored[old_split].append(dataclasses.replace(clip, **as_then))
-    old = tiny.write_clips(str(tmp_path / "old"), stored, made.features, made.tokenizer)
+    old = as_version_1(made, tmp_path / "old", "/gone/", rounding=0.01)
     assert made.among(old.fingerprints()) == made.sources("validation") | made.sources("test")
 
 
@@ -130,13 +135,8 @@ def test_an_update_of_version_1_keeps_its_splits_and_knows_its_runs(moved, tmp_p
     for number in range(4):
         write_talk(tmp_path / "a", number)
     made = jobs.prepare(tmp_path / "a", tmp_path / "made").dataset
-    # Version 1 knew a source by its path, and these splits are not the ones of today's hashes.
-    stored = {split: [] for split in SPLITS}
-    for split, old_split in zip(SPLITS, ("validation", "train", "train"), strict=True):
-        for clip in made.clips(split):
-            stored[old_split].append(dataclasses.replace(clip, source_id=clip.video[:-4]))
     out = tmp_path / "out"
-    old = tiny.write_clips(str(out), stored, made.features, made.tokenizer)
+    old = as_version_1(made, out)
     recipe = json.loads((tmp_path / "made/prepare.json").read_text())
     del recipe["columns"], recipe["max_frames"], recipe["precision"]
     (out / "prepare.json").write_text(json.dumps(recipe | {"format_version": 1}))

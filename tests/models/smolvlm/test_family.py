@@ -126,3 +126,12 @@ def test_a_bad_row_spoils_only_itself(run, model):
 def test_features_of_another_encoder_are_refused(folder, dataset, tmp_path):
     with pytest.raises(UserError, match=f"--encoder={folder}"):
         train(dataset, tmp_path / "run", f"model.weights={folder}")
+
+
+def test_it_resumes_to_the_weights_of_an_unbroken_run(data, tmp_path):
+    steady = ("train.schedule=plateau", "train.validate_every=3", "train.patience=9")
+    train(data, tmp_path / "resumed", *steady, "train.max_steps=3")
+    resumed = train(data, tmp_path / "resumed", *steady, "train.max_steps=6")
+    whole = train(data, tmp_path / "whole", *steady, "train.max_steps=6")
+    assert resumed.progress().best_step == 6
+    np.testing.assert_equal(resumed.model.get_weights(), whole.model.get_weights())
