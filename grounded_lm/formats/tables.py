@@ -51,7 +51,7 @@ class Table:
         self._rows = self._open()
         self._sample = list(itertools.islice(self._rows, _SAMPLE_ROWS))
         # In JSON each row has its own keys.
-        names = dict.fromkeys(self.layout.names if self.layout else ())
+        names: dict[str, None] = dict.fromkeys(self.layout.names if self.layout else ())
         for _, row_names, _ in self._sample:
             names.update(dict.fromkeys(row_names))
         self.names = list(names)
