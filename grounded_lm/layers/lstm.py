@@ -50,9 +50,10 @@ class ProjectedLSTM(keras.layers.Layer):
         self.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], self.cell))
 
     def initial_state(self, rows: tf.Tensor | int) -> LSTMState:
+        cell_dtype = "float64" if self.compute_dtype == "float64" else "float32"
         return LSTMState(
             hidden=tf.zeros([rows, self.output_width], self.compute_dtype),
-            cell=tf.zeros([rows, self.cell], self.compute_dtype),
+            cell=tf.zeros([rows, self.cell], cell_dtype),
         )
 
     def gate_inputs(self, inputs: tf.Tensor) -> tf.Tensor:

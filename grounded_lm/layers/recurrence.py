@@ -2,6 +2,9 @@
 
 `gate_inputs` is the inputs' share of the gates, x W + b. One product makes it for all steps, so
 only the recurrence is left inside the time loop.
+
+Under mixed precision only the products are narrow. The cell and its gates stay float32, which is
+more exact, and on a CPU also faster.
 """
 
 from collections.abc import Callable
@@ -38,11 +41,12 @@ def _step(
     gate_inputs: tf.Tensor, state: LSTMState, kernels: Kernels
 ) -> tuple[LSTMState, _Activations]:
     """Sak et al. (2014), without peepholes. `gate_inputs` is [B, 4U]."""
-    i, f, g, o = tf.split(gate_inputs + tf.matmul(state.hidden, kernels.recurrent), 4, axis=1)
+    gates = gate_inputs + tf.matmul(state.hidden, kernels.recurrent)
+    i, f, g, o = tf.split(tf.cast(gates, state.cell.dtype), 4, axis=1)
     i, f, g, o = tf.sigmoid(i), tf.sigmoid(f), tf.tanh(g), tf.sigmoid(o)
     cell = f * state.cell + i * g
     tanh_cell = tf.tanh(cell)
-    hidden = unprojected = o * tanh_cell
+    hidden = unprojected = tf.cast(o * tanh_cell, state.hidden.dtype)
     if kernels.projection is not None:
         hidden = tf.matmul(unprojected, kernels.projection)
     return LSTMState(hidden, cell), _Activations(state.cell, i, f, g, o, tanh_cell, unprojected)
@@ -56,12 +60,13 @@ def _step_gradient(
     d_unprojected = d_state.hidden
     if transposed.projection is not None:
         d_unprojected = tf.matmul(d_state.hidden, transposed.projection)
+    d_unprojected = tf.cast(d_unprojected, d_state.cell.dtype)
     d_cell = d_state.cell + tf.raw_ops.TanhGrad(y=tanh_cell, dy=d_unprojected * o)
     d_i = tf.raw_ops.SigmoidGrad(y=i, dy=d_cell * g)
     d_f = tf.raw_ops.SigmoidGrad(y=f, dy=d_cell * previous_cell)
     d_g = tf.raw_ops.TanhGrad(y=g, dy=d_cell * i)
     d_o = tf.raw_ops.SigmoidGrad(y=o, dy=d_unprojected * tanh_cell)
-    d_gates = tf.concat([d_i, d_f, d_g, d_o], axis=1)
+    d_gates = tf.cast(tf.concat([d_i, d_f, d_g, d_o], axis=1), d_state.hidden.dtype)
     return LSTMState(tf.matmul(d_gates, transposed.recurrent), d_cell * f), d_gates
 
 
@@ -82,10 +87,10 @@ def _time_loop(
     return state, arrays
 
 
-def _array_for(gate_inputs: tf.Tensor, width: int) -> tf.TensorArray:
+def _array_for(gate_inputs: tf.Tensor, width: int, dtype: tf.DType | None = None) -> tf.TensorArray:
     """Room for a [B, width] tensor at each step of gate inputs [T, B, 4U]."""
     return tf.TensorArray(
-        gate_inputs.dtype,
+        dtype or gate_inputs.dtype,
         size=tf.shape(gate_inputs)[0],
         element_shape=[gate_inputs.shape[1], width],
         clear_after_read=False,
@@ -159,7 +164,9 @@ def _unroll_with_gradient(
         values = (state.hidden, activations)
         return state, tf.nest.map_structure(lambda a, value: a.write(t, value), arrays, values)
 
-    saved = _Activations(*(_array_for(gate_inputs, cells) for _ in _Activations._fields))
+    saved = _Activations(
+        *(_array_for(gate_inputs, cells, first_cell.dtype) for _ in _Activations._fields)
+    )._replace(unprojected=_array_for(gate_inputs, cells))
     first, arrays = LSTMState(first_hidden, first_cell), (_array_for(gate_inputs, width), saved)
     last, (hiddens, saved) = _time_loop(forward, num_steps, first, arrays)
     outputs = hiddens.stack()

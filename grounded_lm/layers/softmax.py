@@ -8,6 +8,7 @@ import tensorflow as tf
 from grounded_lm.layers.noise import Noise
 
 PIECE_ELEMENTS = 1 << 26  # Logits held at once.
+CACHED_WORDS = 4_096  # The logits of so many words stay in a processor's cache between ops.
 
 
 class Readout(NamedTuple):
@@ -28,6 +29,16 @@ def _normalize(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     probabilities = tf.nn.softmax(values)
     # The largest probability is at least 1 / V, so its logarithm is exact enough.
     return probabilities, tf.reduce_max(values, 1) - tf.math.log(tf.reduce_max(probabilities, 1))
+
+
+def _log_normalizers(hidden: tf.Tensor, readout: Readout) -> tf.Tensor:
+    """The log normaliser [N] after each of hidden [N, H], from one part of the words at a time."""
+    parts = []
+    for first in range(0, readout.table.shape[0], CACHED_WORDS):
+        words = slice(first, first + CACHED_WORDS)
+        part = Readout(readout.table[words], readout.bias[words])
+        parts.append(_normalize(logits(hidden, part))[1])
+    return tf.reduce_logsumexp(parts, axis=0) if len(parts) > 1 else parts[0]
 
 
 def _in_pieces(rows: tf.Tensor, vocabulary: tf.Tensor | int) -> tf.Tensor:
@@ -51,7 +62,7 @@ def target_log_probs(
     """The log-probability of each of targets [P] after hidden[rows]. Rows may repeat for free."""
     readout = Readout(*map(tf.convert_to_tensor, readout))
     normalizers = tf.map_fn(
-        lambda piece: _normalize(logits(piece, readout))[1],
+        lambda piece: _log_normalizers(piece, readout),
         _in_pieces(hidden, readout.table.shape[0]),
         fn_output_signature=tf.float32,
         parallel_iterations=1,

@@ -49,6 +49,7 @@ def test_lstm_gradient(steps, rows, projection):
 @pytest.mark.parametrize("piece_rows", [1, 3, 100])
 def test_softmax_in_pieces_equals_the_whole(piece_rows, monkeypatch):
     monkeypatch.setattr(softmax, "PIECE_ELEMENTS", 11 * piece_rows)
+    monkeypatch.setattr(softmax, "CACHED_WORDS", 4 * piece_rows)
     hidden, targets = 5 * normal(7, 4), tf.constant([0, 3, 3, 10, 5, 1, 2])
     readout = softmax.Readout(tf.Variable(normal(11, 4)), tf.Variable(normal(11)))
     weights, sources = tf.constant([1, 1, 0, 2, 1, 1, 0.5]), [hidden, *readout]
