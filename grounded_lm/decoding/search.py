@@ -1,5 +1,6 @@
 """Batched beam search inside the graph. A width of 1 is greedy decoding."""
 
+import math
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -8,6 +9,8 @@ from grounded_lm.config import SearchConfig
 from grounded_lm.decoding.scores import NO_SCORE
 from grounded_lm.models.contract import Model, State, Steps
 from grounded_lm.text.tokenizer import NO_TOKEN, Tokenizer
+
+_BLOCK = 64  # Words, in `top_k`.
 
 
 class Beams(NamedTuple):
@@ -34,6 +37,23 @@ def next_log_probs(model: Model, tokens: tf.Tensor, state: State) -> tuple[tf.Te
     """Reads one token [B] in each row, and returns log-probabilities [B, V]."""
     hidden, state = model.read(Steps.grid(tokens[:, None], state.clip), state)
     return model.log_probs(hidden, state), state
+
+
+def top_k(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tf.math.top_k` of values [B, V], which on a CPU is slow for a large vocabulary.
+
+    The k best values lie in the k blocks with the largest maxima, so only those are searched.
+    """
+    size = values.shape[1]
+    if size is None or size < 4 * k * _BLOCK:
+        return tf.math.top_k(values, k)
+    values = tf.pad(values, [[0, 0], [0, -size % _BLOCK]], constant_values=-math.inf)
+    blocks = tf.reshape(values, [-1, math.ceil(size / _BLOCK), _BLOCK])
+    # In their own order, so that of equal values the first still wins.
+    best_blocks = tf.sort(tf.math.top_k(tf.reduce_max(blocks, axis=2), k).indices)
+    candidates = tf.reshape(tf.gather(blocks, best_blocks, batch_dims=1), [-1, k * _BLOCK])
+    best, places = tf.math.top_k(candidates, k)
+    return best, tf.gather(best_blocks, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
 
 
 def _extend(
@@ -79,7 +99,7 @@ def beam_search(model: Model, tokenizer: Tokenizer, state: State, config: Search
     def step(t: tf.Tensor, last: tf.Tensor, beams: Beams, state: State) -> tuple[Any, ...]:
         log_probs, state = next_log_probs(model, last, state)
         # A hypothesis's options are its best words, and then the end.
-        scores, tokens = tf.math.top_k(log_probs + only_words, num_words)
+        scores, tokens = top_k(log_probs + only_words, num_words)
         scores = tf.concat([scores, log_probs[:, end_id : end_id + 1]], axis=1)
         tokens = tf.pad(tokens, [[0, 0], [0, 1]], constant_values=end_id)
         width = tf.shape(beams.finished)[1]

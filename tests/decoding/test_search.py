@@ -3,12 +3,14 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from grounded_lm.config import SearchConfig
 from grounded_lm.data import sentences
 from grounded_lm.decoding import scoring
 from grounded_lm.decoding.scores import NO_SCORE
-from grounded_lm.decoding.search import beam_search
+from grounded_lm.decoding.search import beam_search, top_k
 from grounded_lm.models.contract import Context
 from grounded_lm.text.word_pieces import BOS, EOS
 from tests import tiny
@@ -79,3 +81,14 @@ def test_width_one_is_greedy_and_never_picks_a_reserved_token():
             break
         row.append(best)
     assert hypotheses(beams, 1) == [row[1:]]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 8), st.integers(8, 5_000), st.sampled_from([3, 300, 10**6]))
+def test_top_k_equals_a_stable_sort_even_with_ties(k, size, levels):
+    values = -np.random.default_rng(size).integers(levels, size=(3, size)).astype(np.float32)
+    values[0, -1] = 1  # In the last block, which is short.
+    best, places = top_k(tf.constant(values), k)
+    expected = np.argsort(-values, kind="stable")[:, :k]
+    np.testing.assert_array_equal(places, expected)
+    np.testing.assert_array_equal(best, np.take_along_axis(values, expected, 1))
