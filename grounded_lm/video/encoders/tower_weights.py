@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -20,6 +20,27 @@ def _assign(variable: keras.Variable, values: Any) -> None:
     variable.assign(tf.cast(values, variable.dtype))
 
 
+class _Linear(NamedTuple):
+    """A dense layer's weights, into which its linear neighbours can be folded."""
+
+    weight: np.ndarray  # [out, in], as in PyTorch.
+    bias: np.ndarray
+
+    def scaled(self, scale: np.ndarray | float) -> "_Linear":
+        """The layer, and then a factor for each of its outputs."""
+        return _Linear(self.weight * np.float32(scale).reshape(-1, 1), self.bias * scale)
+
+    def after(self, norm: "_Linear") -> "_Linear":
+        """The centring, scale and shift of a layer normalisation, and then the layer."""
+        weight = self.weight * norm.weight
+        weight -= weight.mean(axis=1, keepdims=True)
+        return _Linear(weight, self.bias + self.weight @ norm.bias)
+
+
+def _linear(read: _Read, name: str) -> _Linear:
+    return _Linear(read(f"{name}.weight"), read(f"{name}.bias"))
+
+
 def _fill_dense(layer: keras.layers.Dense, weight: np.ndarray, bias: np.ndarray | None) -> None:
     """PyTorch's weight is [out, in], and a Keras kernel is [in, out]."""
     layer.kernel.assign(tf.transpose(tf.cast(weight, layer.dtype)))
@@ -27,17 +48,17 @@ def _fill_dense(layer: keras.layers.Dense, weight: np.ndarray, bias: np.ndarray 
         _assign(layer.bias, bias)
 
 
-def _dense(layer: keras.layers.Dense, read: _Read, name: str) -> None:
-    _fill_dense(layer, read(f"{name}.weight"), read(f"{name}.bias"))
+def _fill_attention(
+    attention: towers.Attention, query: _Linear, key: _Linear, value: _Linear
+) -> None:
+    _fill_dense(attention.query, *query.scaled(attention.head_width**-0.5))
+    _fill_dense(attention.key, *key)
+    _fill_dense(attention.value, *value)
 
 
-def _scaled_dense(layer: keras.layers.Dense, read: _Read, name: str, scale: np.ndarray) -> None:
-    _fill_dense(layer, read(f"{name}.weight") * scale[:, None], read(f"{name}.bias") * scale)
-
-
-def _norm(layer: keras.layers.LayerNormalization, read: _Read, name: str) -> None:
-    _assign(layer.gamma, read(f"{name}.weight"))
-    _assign(layer.beta, read(f"{name}.bias"))
+def _final_norm(tower: towers.Tower, read: _Read, name: str) -> None:
+    _assign(tower.final_norm.gamma, read(f"{name}.weight"))
+    _assign(tower.final_norm.beta, read(f"{name}.bias"))
 
 
 def _patches(tower: towers.Tower, read: _Read, name: str) -> None:
@@ -51,15 +72,17 @@ def _siglip_trunk(tower: towers.Tower, read: _Read, root: str) -> None:
     _assign(tower.positions, read(f"{root}.embeddings.position_embedding.weight"))
     for number, block in enumerate(tower.blocks):
         name = f"{root}.encoder.layers.{number}"
-        _norm(block.attention_norm, read, f"{name}.layer_norm1")
-        _dense(block.attention.query, read, f"{name}.self_attn.q_proj")
-        _dense(block.attention.key, read, f"{name}.self_attn.k_proj")
-        _dense(block.attention.value, read, f"{name}.self_attn.v_proj")
-        _dense(block.attention.merge, read, f"{name}.self_attn.out_proj")
-        _norm(block.mlp_norm, read, f"{name}.layer_norm2")
-        _dense(block.expand, read, f"{name}.mlp.fc1")
-        _dense(block.contract, read, f"{name}.mlp.fc2")
-    _norm(tower.final_norm, read, f"{root}.post_layernorm")
+        norm = _linear(read, f"{name}.layer_norm1")
+        parts = [_linear(read, f"{name}.self_attn.{part}_proj").after(norm) for part in "qkv"]
+        _fill_attention(block.attention, *parts)
+        _fill_dense(block.attention.merge, *_linear(read, f"{name}.self_attn.out_proj"))
+        _siglip_mlp(block, read, name, _linear(read, f"{name}.layer_norm2"))
+    _final_norm(tower, read, f"{root}.post_layernorm")
+
+
+def _siglip_mlp(block: towers.Block, read: _Read, name: str, norm: _Linear) -> None:
+    _fill_dense(block.expand, *_linear(read, f"{name}.mlp.fc1").after(norm))
+    _fill_dense(block.contract, *_linear(read, f"{name}.mlp.fc2"))
 
 
 def _smolvlm(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
@@ -74,15 +97,11 @@ def _siglip(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
     _siglip_trunk(tower, read, "vision_model")
     name, attention = "vision_model.head", tower.head.attention
     _assign(tower.probe, read(f"{name}.probe")[0])
-    layers = (attention.query, attention.key, attention.value)
     weights = np.split(read(f"{name}.attention.in_proj_weight"), 3)
     biases = np.split(read(f"{name}.attention.in_proj_bias"), 3)
-    for layer, weight, bias in zip(layers, weights, biases, strict=True):
-        _fill_dense(layer, weight, bias)
-    _dense(attention.merge, read, f"{name}.attention.out_proj")
-    _norm(tower.head.mlp_norm, read, f"{name}.layernorm")
-    _dense(tower.head.expand, read, f"{name}.mlp.fc1")
-    _dense(tower.head.contract, read, f"{name}.mlp.fc2")
+    _fill_attention(attention, *map(_Linear, weights, biases))
+    _fill_dense(attention.merge, *_linear(read, f"{name}.attention.out_proj"))
+    _siglip_mlp(tower.head, read, name, _linear(read, f"{name}.layernorm"))
     return tower
 
 
@@ -102,17 +121,20 @@ def _dinov2(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
     _assign(tower.positions, _dinov2_positions(read, sizes.grid))
     for number, block in enumerate(tower.blocks):
         name = f"encoder.layer.{number}"
-        _norm(block.attention_norm, read, f"{name}.norm1")
-        _dense(block.attention.query, read, f"{name}.attention.attention.query")
-        _dense(block.attention.key, read, f"{name}.attention.attention.key")
-        _dense(block.attention.value, read, f"{name}.attention.attention.value")
-        scale = read(f"{name}.layer_scale1.lambda1")
-        _scaled_dense(block.attention.merge, read, f"{name}.attention.output.dense", scale)
-        _norm(block.mlp_norm, read, f"{name}.norm2")
-        _dense(block.expand, read, f"{name}.mlp.fc1")
-        scale = read(f"{name}.layer_scale2.lambda1")
-        _scaled_dense(block.contract, read, f"{name}.mlp.fc2", scale)
-    _norm(tower.final_norm, read, "layernorm")
+        norm = _linear(read, f"{name}.norm1")
+        parts = [
+            _linear(read, f"{name}.attention.attention.{part}").after(norm)
+            for part in ("query", "key", "value")
+        ]
+        _fill_attention(block.attention, *parts)
+        merge = _linear(read, f"{name}.attention.output.dense")
+        _fill_dense(block.attention.merge, *merge.scaled(read(f"{name}.layer_scale1.lambda1")))
+
+        norm = _linear(read, f"{name}.norm2")
+        _fill_dense(block.expand, *_linear(read, f"{name}.mlp.fc1").after(norm))
+        contract = _linear(read, f"{name}.mlp.fc2")
+        _fill_dense(block.contract, *contract.scaled(read(f"{name}.layer_scale2.lambda1")))
+    _final_norm(tower, read, "layernorm")
     return tower
 
 

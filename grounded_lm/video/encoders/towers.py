@@ -20,10 +20,12 @@ def _dense(inputs: int, outputs: int, dtype: Any, **options: Any) -> keras.layer
     return layer
 
 
-def _norm(sizes: Architecture, dtype: Any) -> keras.layers.LayerNormalization:
-    layer = keras.layers.LayerNormalization(epsilon=sizes.epsilon, dtype=dtype)
-    layer.build((None, sizes.width))
-    return layer
+def _unit_variance(tokens: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """What is left of layer normalisation when the next layer's weights hold its linear part."""
+    exact = tf.cast(tokens, tf.float32)
+    mean = tf.reduce_mean(exact, axis=1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(exact), axis=1, keepdims=True) - tf.square(mean)
+    return tf.cast(exact * tf.math.rsqrt(tf.maximum(variance, 0.0) + epsilon), tokens.dtype)
 
 
 def _squares(maps: tf.Tensor, side: int) -> tf.Tensor:
@@ -34,7 +36,7 @@ def _squares(maps: tf.Tensor, side: int) -> tf.Tensor:
 
 
 class Attention(keras.layers.Layer):
-    """Multi-head attention to the N tokens of each picture."""
+    """Multi-head attention to the N tokens of each picture. `query` includes the scale."""
 
     def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
         super().__init__(**options)
@@ -53,7 +55,7 @@ class Attention(keras.layers.Layer):
     def call(self, tokens: tf.Tensor, probes: tf.Tensor | None = None) -> tf.Tensor:
         """Tokens [B * N, W] read each other, or else probes [B, W] read them."""
         readers, count = (tokens, self.num_tokens) if probes is None else (probes, 1)
-        queries = self._heads(self.query(readers) * self.head_width**-0.5, count)
+        queries = self._heads(self.query(readers), count)
         keys = self._heads(self.key(tokens), self.num_tokens)
         values = self._heads(self.value(tokens), self.num_tokens)
         weights = tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True))
@@ -67,20 +69,20 @@ class Block(keras.layers.Layer):
     def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
         super().__init__(**options)
         self.tanh_gelu = sizes.family != architecture.DINOV2
-        self.attention_norm = _norm(sizes, self.dtype)
+        self.epsilon = sizes.epsilon
         self.attention = Attention(sizes, num_tokens, dtype=self.dtype)
-        self.mlp_norm = _norm(sizes, self.dtype)
         self.expand = _dense(sizes.width, sizes.mlp_width, self.dtype)
         self.contract = _dense(sizes.mlp_width, sizes.width, self.dtype)
         self.built = True
 
     def add_mlp(self, tokens: tf.Tensor) -> tf.Tensor:
         # Written out, because after a call of the layer oneDNN does not fuse the tanh GELU.
-        hidden = tf.nn.bias_add(self.mlp_norm(tokens) @ self.expand.kernel, self.expand.bias)
+        hidden = _unit_variance(tokens, self.epsilon) @ self.expand.kernel
+        hidden = tf.nn.bias_add(hidden, self.expand.bias)
         return tokens + self.contract(tf.nn.gelu(hidden, approximate=self.tanh_gelu))
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        return self.add_mlp(tokens + self.attention(self.attention_norm(tokens)))
+        return self.add_mlp(tokens + self.attention(_unit_variance(tokens, self.epsilon)))
 
 
 class Tower(keras.layers.Layer):
@@ -98,7 +100,8 @@ class Tower(keras.layers.Layer):
         self.blocks = [
             Block(sizes, self.num_tokens, dtype=self.dtype) for _ in range(sizes.num_layers)
         ]
-        self.final_norm = _norm(sizes, self.dtype)
+        self.final_norm = keras.layers.LayerNormalization(epsilon=sizes.epsilon, dtype=self.dtype)
+        self.final_norm.build((None, sizes.width))
         self.built = True
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
