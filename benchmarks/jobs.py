@@ -172,7 +172,7 @@ def measure(job: str, folder: str) -> float:
         return _rate(lambda _: len(model.caption(clips)), 6)
     # One request for each utterance, as the peer makes.
     lists = _nbest_lists(job)
-    shape = (len(lists), model.description.max_frames or LM_FRAMES, model.features.width)
+    shape = (len(lists), 1 if job.startswith("smolvlm") else LM_FRAMES, model.features.width)
     frames = RNG.standard_normal(shape, np.float32)
     return _rate(lambda n: len(model.score_nbest([lists[n]], [frames[n]])[0]), len(lists) - 1)
 
