@@ -17,7 +17,7 @@ DOMAIN_TEXT = flags.DEFINE_string("domain_text", "", "A text dataset, for the in
 EXTRA_TEXT = flags.DEFINE_list("extra_text", [], "Text datasets that every row also trains on.")
 VECTORS = flags.DEFINE_string("vectors", "", "GloVe or word2vec text, for the GloVe rows.")
 METEOR = flags.DEFINE_bool("meteor", True, "Compute METEOR for captioners. It needs Java.")
-SET = flags.DEFINE_multi_string("set", [], "A setting, for each preset that has it.")
+SET = flags.DEFINE_multi_string("set", [], "NAME=VALUE for all presets, or PRESET:NAME=VALUE.")
 
 
 def main(arguments: list[str]) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from grounded_lm import checkpoints, presets
 from grounded_lm import config as configs
@@ -15,8 +16,18 @@ from grounded_lm.training.parents import ParentPaths
 from grounded_lm.zoo.rows import ROWS, Row
 
 
-def _name_of(setting: str) -> str:
-    return setting.partition("=")[0].strip()
+class _Setting(NamedTuple):
+    """A value of `--set`: NAME=VALUE, or for one preset alone PRESET:NAME=VALUE."""
+
+    preset: str
+    name: str
+    assignment: str
+
+    @classmethod
+    def parse(cls, text: str) -> "_Setting":
+        left, equals, value = text.partition("=")
+        preset, _, name = left.rpartition(":")
+        return cls(preset.strip(), name.strip(), name + equals + value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,27 +43,31 @@ class Trials:
         """A preset, with those of the settings that it uses."""
         config = presets.get(preset)
         # Twice over, because one setting can bring another into use.
-        for setting in [*self.settings, *self.settings]:
-            if _name_of(setting) in configs.settable(config):
-                config = configs.override(config, [setting])
+        for setting in map(_Setting.parse, [*self.settings, *self.settings]):
+            if setting.preset in ("", preset) and setting.name in configs.settable(config):
+                config = configs.override(config, [setting.assignment])
         return config
 
     def check_settings(self, rows: Sequence[Row]) -> None:
         """Finds a bad value, or a name that would change nothing, before any training."""
         used = {row.preset for row in rows if row.preset}
         used |= {row.language_model for row in rows if row.text}
-        usable: set[str] = set()
-        for preset in sorted(used):
-            usable.update(configs.settable(self.config(preset)))
-        for setting in self.settings:
-            name = _name_of(setting)
+        settable = {preset: configs.settable(self.config(preset)) for preset in sorted(used)}
+        for text in self.settings:
+            only, name, _ = _Setting.parse(text)
             if name == "train.seed":
                 raise UserError("the zoo sets train.seed itself: --seeds=N gives 0 to N-1.")
+            if only and only not in settable:
+                raise UserError(
+                    f"--set={text} would change nothing: the presets are {', '.join(settable)}."
+                )
+            meant = [only] if only else list(settable)
+            usable = {known for preset in meant for known in settable[preset]}
             if name not in usable:
                 close = [known for known in sorted(usable) if known.endswith(f".{name}")]
                 hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them."
                 raise UserError(
-                    f"--set={setting} would change nothing: none of {', '.join(sorted(used))} "
+                    f"--set={text} would change nothing: none of {', '.join(meant)} "
                     f"has the setting {name!r}. {hint}"
                 )
 

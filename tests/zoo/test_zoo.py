@@ -49,6 +49,17 @@ def test_a_setting_goes_to_the_presets_that_use_it_and_one_must(dataset):
         trials.check_settings(rows.choose(["lm_middle"], []))
 
 
+def test_a_setting_can_be_for_one_preset_alone(dataset):
+    chosen = rows.choose(["s2vt_deep_fusion"], ["general_text"])
+    trials = Trials(dataset, "", {}, settings=["train.max_epochs=9", "s2vt_lm:train.max_epochs=4"])
+    trials.check_settings(chosen)
+    assert trials.config("s2vt_lm").train.max_epochs == 4
+    assert trials.config("s2vt").train.max_epochs == 9
+    for useless in ("lm_text:train.max_epochs=4", "s2vt_lm:model.max_frames=3"):
+        with pytest.raises(UserError, match="would change nothing"):
+            Trials(dataset, "", {}, settings=[useless]).check_settings(chosen)
+
+
 def test_a_change_in_perplexity_is_paired_by_source_and_averaged_over_seeds():
     rng = np.random.default_rng(0)
     words, base = rng.integers(5, 50, 30), rng.uniform(1, 9, 30)
