@@ -100,7 +100,9 @@ def _files_in_format(source: Source, name: str) -> list[str]:
         else:
             skipped.append(source.inside(path))
     if skipped:
-        source.note(f"{source.path}: skipping what is not {name}: {rows.some(skipped)}.")
+        source.note(
+            f"{source.path}: skipping what is not in the {name} format: {rows.some(skipped)}."
+        )
     return paths
 
 

@@ -53,7 +53,7 @@ def test_no_file_is_skipped_without_a_word(tmp_path):
     write_files(tmp_path, {"a.csv": "text\none\n", "b.txt": "two", "c.json": '{"lr": 1}'})
     notes = []
     read_rows(tmp_path, note=notes.append)
-    assert notes == [f"{tmp_path}: skipping what is not manifest: b.txt, c.json."]
+    assert notes == [f"{tmp_path}: skipping what is not in the manifest format: b.txt, c.json."]
     write_files(tmp_path, {"d.csv": "said\nthree\n"})
     with pytest.raises(UserError, match=r"d\.csv has no header"):
         read_rows(tmp_path)
