@@ -89,9 +89,10 @@ class Trials:
         path = self._path(name)
         if files.exists(os.path.join(path, PROGRESS_FILE)):
             mixture = Run.open(path)
-            if mixture.provenance["members"] == combining.describe(members):
+            same_search = mixture.config.search == members[0].config.search
+            if same_search and mixture.provenance["members"] == combining.describe(members):
                 return mixture
-        files.delete(path)  # It is unfinished, or its members have trained on.
+        files.delete(path)  # It is unfinished, or its members have changed.
         return combining.combine(members, self.dataset, path)
 
     def run(self, row: Row, seed: int) -> Run:

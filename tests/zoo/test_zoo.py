@@ -134,3 +134,7 @@ def test_it_writes_tables_and_the_command_resumes(dataset, tmp_path):
     assert command.results("zoo", *arguments, **flags) == [result]
     assert json.loads((out / "results.json").read_text())["rows"] == result["rows"]
     assert before == {path: path.stat().st_mtime_ns for path in before}
+
+    texts = {"general_text": text}
+    greedy = Trials(dataset, str(out), texts, [text], settings=[*settings, "search.beam_width=1"])
+    assert greedy.run(rows.ROWS["s2vt_late_fusion"], 0).config.search.beam_width == 1
