@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test test-tpu
+.PHONY: install demo lint test test-all test-tpu
 
 install: $(VENV)/installed
 
@@ -20,8 +20,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+PYTEST := $(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
+
 test: lint
-	$(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
 
 # The training tests, on a CPU, under the TensorFlow version that TPUs have.
 TPU_VENV ?= .venv-tpu

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.export import command
 
 
+@pytest.mark.slow
 def test_the_demo_shows_that_video_helps(tmp_path):
     out = tmp_path / "demo"
     done = command.run("demo", out=out, clips=120, steps=150, json=True)

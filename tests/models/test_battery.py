@@ -120,6 +120,13 @@ def test_it_is_a_keras_model_that_survives_a_keras_file(model, tmp_path):
     assert len(loaded.trainable_weights) == len(model.trainable_weights)
 
 
+def slow_unless(*quick):
+    return [pytest.param(each, marks=[] if each in quick else pytest.mark.slow) for each in NAMES]
+
+
+@pytest.mark.parametrize(
+    "name", slow_unless("lm_text", "lm_middle", "s2vt_deep_fusion", "captioner_best", "mixture")
+)
 def test_an_export_scores_and_captions_as_its_run_does(name, runs, tmp_path):
     run, texts = runs(name), ["a cat runs", "a cat plays", "zebra"]
     writer.export(run, str(tmp_path))

@@ -128,6 +128,7 @@ def test_features_of_another_encoder_are_refused(folder, dataset, tmp_path):
         train(dataset, tmp_path / "run", f"model.weights={folder}")
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_weights_of_an_unbroken_run(data, tmp_path):
     steady = ("train.schedule=plateau", "train.validate_every=3", "train.patience=9")
     train(data, tmp_path / "resumed", *steady, "train.max_steps=3")
