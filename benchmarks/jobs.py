@@ -28,7 +28,10 @@ RNG = np.random.default_rng(0)
 
 
 def _precision(job: str) -> str:
-    return precision.resolve(precision.AUTO if job.endswith("fastest") else precision.FLOAT32)
+    if not job.endswith("fastest"):
+        return precision.FLOAT32
+    has_int8_form = "train" not in job and not job.startswith("smolvlm")
+    return precision.resolve(precision.INT8 if has_int8_form else precision.AUTO)
 
 
 def _nbest_lists(job: str) -> list[list[str]]:
@@ -50,9 +53,8 @@ def _config(job: str) -> configs.Config:
         presets.get("lm_middle_paper"), "model", feature_width=LM_WIDTH, **sizes
     )
     samples = SAMPLES if "sampled" in job else 0
-    return configs.update(
-        config, "train", batch_size=LM_BATCH, sampled_softmax=samples, precision=_precision(job)
-    )
+    config = configs.update(config, "train", batch_size=LM_BATCH, sampled_softmax=samples)
+    return configs.update(config, "train", precision=_precision(job)) if "train" in job else config
 
 
 def write_dataset(

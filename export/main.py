@@ -20,7 +20,10 @@ BEAM_WIDTH = flags.DEFINE_integer("beam_width", None, "For `caption`. Default: t
 LENGTH_PENALTY = flags.DEFINE_float("length_penalty", None, "For `caption`. Default: the run's.")
 PROMPT = flags.DEFINE_string("prompt", None, "The question that a pretrained model is asked.")
 PRECISION = flags.DEFINE_enum(
-    "precision", precision.FLOAT32, precision.CHOICES, "Of the arithmetic. auto asks this machine."
+    "precision",
+    precision.FLOAT32,
+    precision.CHOICES,
+    "Of the arithmetic. int8 is fastest for LSTMs.",
 )
 
 

@@ -9,6 +9,7 @@ from google.protobuf import message
 from tensorflow.core.protobuf import saved_model_pb2
 
 from export import layout
+from grounded_lm import int8
 from grounded_lm.errors import UserError
 from grounded_lm.storage import files
 
@@ -49,7 +50,7 @@ def _fault(op: str) -> str | None:
     for pattern, fault in _REFUSED.items():
         if re.fullmatch(pattern, op):
             return fault
-    if op in _TEXT_OPS or op in _ICU_OPS or hasattr(tf.raw_ops, op):
+    if op in _TEXT_OPS or op in _ICU_OPS or op == int8.OP or hasattr(tf.raw_ops, op):
         return None
     return "is not linked into the server"
 

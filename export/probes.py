@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from grounded_lm.errors import UserError
-from grounded_lm.precision import BFLOAT16, FLOAT32
+from grounded_lm.precision import BFLOAT16, FLOAT32, INT8
 from grounded_lm.serving import backends
 from grounded_lm.text.tokenizer import Tokenizer
 
 # Absolute and relative. The second is for long sentences, whose totals have only so many digits.
-_TOLERANCES = {FLOAT32: (1e-4, 1e-5), BFLOAT16: (0.1, 0.01)}
+_TOLERANCES = {FLOAT32: (1e-4, 1e-5), BFLOAT16: (0.1, 0.01), INT8: (0.1, 0.01)}
 
 
 def _jpeg(random: np.random.Generator) -> bytes:

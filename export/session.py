@@ -7,6 +7,7 @@ from google.protobuf import message
 from tensorflow.python.util import deprecation
 
 from export import layout
+from grounded_lm import int8
 from grounded_lm.errors import UserError
 from grounded_lm.serving import backends
 
@@ -34,7 +35,14 @@ class SessionBackend:
         return dict(self._session.run(fetches, feeds))
 
     def describe(self) -> backends.Description:
-        return backends.ask_description(self)
+        try:
+            return backends.ask_description(self)
+        except tf.errors.InvalidArgumentError as error:
+            if int8.NEEDS_VNNI not in error.message:
+                raise
+            raise UserError(
+                f"{self.name} cannot run here: {int8.NEEDS_VNNI}. Export its run in float32."
+            ) from error
 
     def close(self) -> None:
         self._session.close()

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from export import layout, model_card, ops, probes, serving_files, warmup
 from export.session import SessionBackend
+from grounded_lm import int8
 from grounded_lm.errors import UserError
-from grounded_lm.precision import FLOAT32, resolve
+from grounded_lm.precision import FLOAT32, INT8, resolve
 from grounded_lm.runs import Run
 from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
@@ -45,13 +46,19 @@ def open_run(
     """The run as it is exported: by default in float32, which every server computes alike."""
     if not isinstance(model, Run) or prompt is not None:
         model = Run.open(model, prompt)
-    return model if model.precision == resolve(precision) else model.with_precision(precision)
+    if model.trained and model.precision == resolve(precision):
+        return model  # Its encoder keeps the precision of its dataset.
+    return model.with_precision(precision)
 
 
 def _describe(description: backends.Description) -> Any:
+    """A server's warm-up and every client call it, so it also refuses an unfit processor."""
+    checks = [int8.exactness_check()] if description.precision == INT8 else []
+
     @tf.function(input_signature=[tf.TensorSpec([None], tf.int32, "row")], autograph=False)
     def describe(row: tf.Tensor) -> dict[str, tf.Tensor]:
-        text = tf.fill(tf.shape(row), description.to_json())
+        with tf.control_dependencies([check() for check in checks]):
+            text = tf.fill(tf.shape(row), description.to_json())
         return {"description": text, "status": tf.fill(tf.shape(row), int(Status.OK))}
 
     return describe

@@ -17,6 +17,7 @@ from grounded_lm.models.contract import Model
 from grounded_lm.serving import signatures
 from grounded_lm.storage import files
 from grounded_lm.text.tokenizer import Tokenizer
+from grounded_lm.video import catalog
 from grounded_lm.video.spec import FeatureSpec
 
 RUN_FILE = "config.json"
@@ -143,9 +144,11 @@ class Run:
 
     def with_precision(self, precision: str) -> "Run":
         """The same run, with its model and its encoder computing in this precision."""
-        precision = precisions.resolve(precision)
-        features = self.features and dataclasses.replace(self.features, precision=precision)
-        return dataclasses.replace(self, features=features, precision=precision)
+        features = self.features
+        if features is not None:
+            of_encoder = catalog.precision_for(features.encoder, precision)
+            features = dataclasses.replace(features, precision=of_encoder)
+        return dataclasses.replace(self, features=features, precision=precisions.resolve(precision))
 
     def __fspath__(self) -> str:
         return self.path
@@ -220,7 +223,11 @@ class Run:
     @functools.cached_property
     def inference_model(self) -> Model:
         """The form of the model that the signatures run."""
-        return self._load(self.precision).for_inference()
+        if self.precision != precisions.INT8:
+            return self._load(self.precision).for_inference()
+        model = self._load(precisions.FLOAT32).for_inference()
+        model.use_int8()
+        return model
 
     def signatures(self, search: SearchConfig | None = None) -> dict[str, Callable]:
         return signatures.build(self.inference_model, self.tokenizer, search or self.config.search)

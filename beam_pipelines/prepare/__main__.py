@@ -57,7 +57,7 @@ flags.DEFINE_enum(
     "precision",
     Settings.precision,
     precision.CHOICES,
-    "The encoder's arithmetic. auto takes bfloat16 where the processor has it, and keeps that of "
+    "The encoder's arithmetic. auto takes the fastest that the processor has, and keeps that of "
     "a dataset that is updated.",
 )
 flags.DEFINE_float(

@@ -4,20 +4,10 @@ import tensorflow as tf
 
 from grounded_lm import limits
 from grounded_lm.data.sentences import Sentences
-from grounded_lm.layers.tree import Tree
+from grounded_lm.layers.tree import Tree, spare_rows
 from grounded_lm.models.steps import Steps
 
 _LABELS = 2**36  # Room for 2**24 pieces at each of limits.MAX_FRAMES frames.
-
-
-def _spare_nodes(num_nodes: tf.Tensor) -> tf.Tensor:
-    """How many unused nodes round a tree up to one of sixteen sizes in each doubling.
-
-    oneDNN compiles and keeps a kernel for each new shape, which costs more than a short list does.
-    """
-    log2 = tf.math.log(tf.cast(tf.maximum(num_nodes, 256), tf.float32)) / tf.math.log(2.0)
-    multiple = 2 ** (tf.cast(log2 + 1e-3, tf.int32) - 4)
-    return -num_nodes % multiple
 
 
 def _number_prefixes(labels: tf.Tensor, clip: tf.Tensor) -> tf.Tensor:
@@ -49,7 +39,7 @@ def _merge(sentences: Sentences, frame_index: tf.Tensor) -> tuple[Steps, tf.Tens
 
     # Any position of a node describes it, so take the first.
     first = tf.math.unsorted_segment_min(tf.range(tf.size(node)), node, num_nodes)
-    example = tf.gather(positions, tf.pad(first, [[0, _spare_nodes(num_nodes)]]))
+    example = tf.gather(positions, tf.pad(first, [[0, spare_rows(num_nodes)]]))
     row, depth = example[:, 0], example[:, 1]
     clip = tf.gather(sentences.clip, row)
 

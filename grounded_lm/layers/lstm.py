@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from grounded_lm import int8
 from grounded_lm.layers import recurrence
 from grounded_lm.layers.base import cast, serializable
 from grounded_lm.layers.recurrence import Kernels, LSTMState
@@ -30,6 +31,7 @@ class ProjectedLSTM(keras.layers.Layer):
         self.side_width = side_width
         self.output_width = projection or cell
         self.supports_masking = True
+        self._int8_kernels: dict[str, int8.Matrix] = {}
 
     def build(self, input_shape: Any) -> None:
         gates = 4 * self.cell
@@ -49,6 +51,17 @@ class ProjectedLSTM(keras.layers.Layer):
         self.bias = self.add_weight(name="bias", shape=(gates,), initializer="zeros")
         self.bias.assign(np.repeat([0.0, 1.0, 0.0, 0.0], self.cell))
 
+    def use_int8(self) -> None:
+        """Has graphs that are traced from now on multiply in eight bits. It can learn no more."""
+        for weight in self.weights:
+            if weight.ndim == 2:
+                self._int8_kernels[weight.name] = int8.Matrix.of(weight.numpy())
+
+    def _matrix(self, kernel: keras.Variable) -> tf.Tensor | int8.Matrix:
+        if kernel.name in self._int8_kernels:
+            return self._int8_kernels[kernel.name].read()
+        return cast(kernel, self)
+
     def initial_state(self, rows: tf.Tensor | int) -> LSTMState:
         cell_dtype = "float64" if self.compute_dtype == "float64" else "float32"
         return LSTMState(
@@ -58,20 +71,20 @@ class ProjectedLSTM(keras.layers.Layer):
 
     def gate_inputs(self, inputs: tf.Tensor) -> tf.Tensor:
         """Maps inputs [N, I] to their share of the gates, [N, 4U], bias included."""
-        return tf.nn.bias_add(tf.matmul(inputs, cast(self.kernel, self)), cast(self.bias, self))
+        return tf.nn.bias_add(int8.matmul(inputs, self._matrix(self.kernel)), cast(self.bias, self))
 
     def joined_gate_inputs(
         self, left: tf.Tensor, left_rows: tf.Tensor, right: tf.Tensor, right_rows: tf.Tensor
     ) -> tf.Tensor:
         """`gate_inputs` of [left[left_rows]; right[right_rows]], with each row multiplied once."""
-        kernel, width = cast(self.kernel, self), left.shape[1]
-        from_left = tf.matmul(left, kernel[:width])
-        from_right = tf.nn.bias_add(tf.matmul(right, kernel[width:]), cast(self.bias, self))
+        kernel, width = self._matrix(self.kernel), left.shape[1]
+        from_left = int8.matmul(left, kernel[:width])
+        from_right = tf.nn.bias_add(int8.matmul(right, kernel[width:]), cast(self.bias, self))
         return tf.gather(from_left, left_rows) + tf.gather(from_right, right_rows)
 
     def side_gate_inputs(self, side_inputs: tf.Tensor) -> tf.Tensor:
         """Maps side inputs [N, side_width] to their share of the gates, [N, 4U]."""
-        return tf.matmul(side_inputs, cast(self.side_kernel, self))
+        return int8.matmul(side_inputs, self._matrix(self.side_kernel))
 
     def unroll(
         self,
@@ -81,9 +94,9 @@ class ProjectedLSTM(keras.layers.Layer):
         training: bool = False,
     ) -> tuple[tf.Tensor, LSTMState]:
         """Maps gate inputs [N, 4U] to outputs [N, H] and the state after the last step."""
-        kernels = Kernels(cast(self.recurrent_kernel, self))
+        kernels = Kernels(self._matrix(self.recurrent_kernel))
         if self.projection_width:
-            kernels = kernels._replace(projection=cast(self.projection, self))
+            kernels = kernels._replace(projection=self._matrix(self.projection))
         if tree is not None:
             return recurrence.unroll_tree(gate_inputs, state, kernels, tree)
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from grounded_lm import int8
 from grounded_lm.layers import softmax
 from grounded_lm.layers.base import serializable
 
@@ -18,6 +19,7 @@ class OutputLayer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.vocabulary_size = vocabulary_size
         self.tied = tied
+        self._int8_table: int8.Matrix | None = None
 
     def build(self, hidden_shape: Any) -> None:
         width = hidden_shape[-1]
@@ -41,7 +43,13 @@ class OutputLayer(keras.layers.Layer):
         log_counts = np.log(counts + 0.5)
         self.bias.assign(log_counts - log_counts.mean())
 
+    def use_int8(self, tied_table: keras.Variable | None = None) -> None:
+        """Has graphs that are traced from now on multiply in eight bits. It can learn no more."""
+        self._int8_table = int8.Matrix.of(self.readout(tied_table).table, transposed=True)
+
     def readout(self, tied_table: keras.Variable | None = None) -> softmax.Readout:
+        if self._int8_table is not None:
+            return softmax.Readout(self._int8_table.read(), self.bias.value)
         table: Any = tied_table if self.tied else self.table
         return softmax.Readout(table.value, self.bias.value)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from grounded_lm import int8
 from grounded_lm.layers.tree import Tree
 
 
@@ -21,8 +22,8 @@ class LSTMState(NamedTuple):
 
 
 class Kernels(NamedTuple):
-    recurrent: tf.Tensor  # [H, 4U]
-    projection: tf.Tensor | None = None  # [U, H]
+    recurrent: tf.Tensor | int8.Matrix  # [H, 4U]
+    projection: tf.Tensor | int8.Matrix | None = None  # [U, H]
 
 
 class _Activations(NamedTuple):
@@ -41,14 +42,16 @@ def _step(
     gate_inputs: tf.Tensor, state: LSTMState, kernels: Kernels
 ) -> tuple[LSTMState, _Activations]:
     """Sak et al. (2014), without peepholes. `gate_inputs` is [B, 4U]."""
-    gates = gate_inputs + tf.matmul(state.hidden, kernels.recurrent)
+    # Before a projection, an output lies between -1 and 1.
+    hidden_limit = 1.0 if kernels.projection is None else None
+    gates = gate_inputs + int8.matmul(state.hidden, kernels.recurrent, hidden_limit)
     i, f, g, o = tf.split(tf.cast(gates, state.cell.dtype), 4, axis=1)
     i, f, g, o = tf.sigmoid(i), tf.sigmoid(f), tf.tanh(g), tf.sigmoid(o)
     cell = f * state.cell + i * g
     tanh_cell = tf.tanh(cell)
     hidden = unprojected = tf.cast(o * tanh_cell, state.hidden.dtype)
     if kernels.projection is not None:
-        hidden = tf.matmul(unprojected, kernels.projection)
+        hidden = int8.matmul(unprojected, kernels.projection, limit=1.0)
     return LSTMState(hidden, cell), _Activations(state.cell, i, f, g, o, tanh_cell, unprojected)
 
 

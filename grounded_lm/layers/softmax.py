@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from grounded_lm import int8
 from grounded_lm.layers.noise import Noise
 
 PIECE_ELEMENTS = 1 << 26  # Logits held at once.
@@ -14,13 +15,16 @@ CACHED_WORDS = 4_096  # The logits of so many words stay in a processor's cache 
 class Readout(NamedTuple):
     """logits = hidden @ table.T + bias."""
 
-    table: tf.Tensor | tf.Variable  # [V, H]
+    table: tf.Tensor | tf.Variable | int8.Matrix  # [V, H]
     bias: tf.Tensor | tf.Variable  # [V] float32
 
 
 def logits(hidden: tf.Tensor, readout: Readout) -> tf.Tensor:
     """Maps hidden [..., H] to float32 logits [..., V]."""
-    product = tf.matmul(hidden, tf.cast(readout.table, hidden.dtype), transpose_b=True)
+    if isinstance(readout.table, int8.Matrix):
+        product = int8.matmul(hidden, readout.table)
+    else:
+        product = tf.matmul(hidden, tf.cast(readout.table, hidden.dtype), transpose_b=True)
     return tf.nn.bias_add(tf.cast(product, tf.float32), readout.bias)
 
 
@@ -52,7 +56,11 @@ def _in_pieces(rows: tf.Tensor, vocabulary: tf.Tensor | int) -> tf.Tensor:
 
 
 def _target_logits(hidden: tf.Tensor, readout: Readout, targets: tf.Tensor) -> tf.Tensor:
-    product = tf.cast(hidden, tf.float32) * tf.cast(tf.gather(readout.table, targets), tf.float32)
+    if isinstance(readout.table, int8.Matrix):
+        vectors = readout.table.weights_of(targets)
+    else:
+        vectors = tf.cast(tf.gather(readout.table, targets), tf.float32)
+    product = tf.cast(hidden, tf.float32) * vectors
     return tf.reduce_sum(product, axis=1) + tf.gather(readout.bias, targets)
 
 
@@ -60,7 +68,9 @@ def target_log_probs(
     hidden: tf.Tensor, readout: Readout, rows: tf.Tensor, targets: tf.Tensor
 ) -> tf.Tensor:
     """The log-probability of each of targets [P] after hidden[rows]. Rows may repeat for free."""
-    readout = Readout(*map(tf.convert_to_tensor, readout))
+    if not isinstance(readout.table, int8.Matrix):
+        readout = readout._replace(table=tf.convert_to_tensor(readout.table))
+    readout = readout._replace(bias=tf.convert_to_tensor(readout.bias))
     normalizers = tf.map_fn(
         lambda piece: _log_normalizers(piece, readout),
         _in_pieces(hidden, readout.table.shape[0]),
@@ -68,7 +78,8 @@ def target_log_probs(
         parallel_iterations=1,
     )
     normalizers = tf.gather(tf.reshape(normalizers, [-1]), rows)
-    return _target_logits(tf.gather(hidden, rows), readout, targets) - normalizers
+    log_probs = _target_logits(tf.gather(hidden, rows), readout, targets) - normalizers
+    return tf.minimum(log_probs, 0.0)  # A narrow product may have rounded the normaliser down.
 
 
 def _summed_normalizers(

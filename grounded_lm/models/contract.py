@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from grounded_lm.data import alignment
+from grounded_lm.errors import UserError
 from grounded_lm.layers import softmax
 from grounded_lm.layers.noise import Noise
 from grounded_lm.layers.softmax import Readout
@@ -107,6 +108,10 @@ class Model(keras.Model):
     def for_inference(self) -> "Model":
         """A model that gives the same results faster, such as one with its adapters merged."""
         return self
+
+    def use_int8(self) -> None:
+        """Has the large products of a float32 model computed in eight bits, for inference."""
+        raise UserError(f"a {self.config.family} model has no int8 form. Use --precision=auto.")
 
     def lstm_weights(self) -> list[keras.Variable]:
         """The weights that `train.clip_lstm` clips as a group."""

@@ -75,7 +75,16 @@ class Budget:
     ) -> Iterator[Row]:
         """Each distinct hypothesis once. Sorting brings together those that share a prefix."""
         distinct = sorted(set(hypotheses))
-        for part in batches(distinct, limits.MAX_HYPOTHESES, [self.characters], _text_shapes):
+        part: list[Hypothesis] = []
+        longest = 0
+        for hypothesis in distinct:
+            longest = max(longest, len(hypothesis.text))
+            is_full = (len(part) + 1) * longest > self.characters
+            if part and (is_full or len(part) == limits.MAX_HYPOTHESES):
+                yield Row(job, part, frames)
+                part, longest = [], len(hypothesis.text)
+            part.append(hypothesis)
+        if part:
             yield Row(job, part, frames)
 
     def score_requests(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -83,10 +92,6 @@ class Budget:
 
     def caption_requests(self, clips: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
         return batches(clips, self.rows, [MAX_FEATURES], lambda frames: [frames.shape])
-
-
-def _text_shapes(hypothesis: Hypothesis) -> list[_Shape]:
-    return [(len(hypothesis.text),)]
 
 
 def _row_shapes(row: Row) -> list[_Shape]:

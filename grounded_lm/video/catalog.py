@@ -33,11 +33,19 @@ HUB_MODELS = {
     ),
     "vgg16-fc7": HubModel("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", _TIMM),
 }
+_CHECKED_IN_INT8 = ("dinov2-small", "siglip-base", pretrained.SMOLVLM2_NAME)
 PIXELS = "pixels"
 NAMES = (*HUB_MODELS, PIXELS)
 # Names the folder of a dataset's or run's encoder, if that is not where it was.
 FOLDER_VARIABLE = "GROUNDED_LM_ENCODER"
 _HIDDEN_PARENT = ".../"
+
+
+def precision_for(encoder: str, wanted: str) -> str:
+    """`auto` takes int8 only for an encoder whose features are known to withstand it."""
+    if wanted == precisions.AUTO and encoder in _CHECKED_IN_INT8:
+        wanted = precisions.INT8
+    return precisions.resolve(wanted)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +60,8 @@ class Checkpoint:
     config: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def precision(self, wanted: str) -> str:
-        """Only the transformers that we build ourselves have a bfloat16 form."""
-        resolved = precisions.resolve(wanted)
+        """Only the transformers that we build ourselves have a narrow form."""
+        resolved = precision_for(self.name, wanted)
         return resolved if self.architecture else precisions.FLOAT32
 
     def spec(

@@ -3,6 +3,7 @@ import dataclasses
 import os
 import pathlib
 import shutil
+import subprocess
 import sys
 import tarfile
 
@@ -167,6 +168,27 @@ def test_an_export_in_bfloat16_says_so_and_stays_near_float32(runs, tmp_path, on
     inputs = request(session.signatures["score"], [b"a cat runs"], FRAMES[0])
     exact = backends.RunBackend(runs("lm_text")).call("score", **inputs)["log_prob"]
     assert 0 < abs(session.call("score", **inputs)["log_prob"] - exact) < 0.2
+
+
+@pytest.mark.skipif(not precision.has_int8(), reason="the processor has no VNNI")
+def test_an_export_in_int8_stays_near_float32_and_survives_bad_rows(runs, tmp_path, only_score):
+    run = runs("lm_middle")
+    writer.export(run, tmp_path, precision="int8")
+    session = SessionBackend(str(tmp_path))
+    assert session.describe().precision == "int8"
+    assert "VNNI" in (tmp_path / "1/README.md").read_text()
+    inputs = request(session.signatures["score"], [b"a cat runs"], FRAMES[0])
+    exact = backends.RunBackend(run).call("score", **inputs)["log_prob"]
+    assert 0 < abs(session.call("score", **inputs)["log_prob"] - exact) < 0.2
+    no_good_row = request(session.signatures["score"], [b"a cat runs"], FRAMES[0], count=-1)
+    assert session.call("score", **no_good_row)["status"].tolist() == [Status.BAD_FRAME_COUNT]
+
+    if b"avx512_vnni" in pathlib.Path("/proc/cpuinfo").read_bytes():  # It can act as a Skylake.
+        command = [sys.executable, "-m", "grounded_lm", "score", f"--model={tmp_path}", "a cat"]
+        without_vnni = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE"}
+        done = subprocess.run(command, env=without_vnni, capture_output=True, text=True)
+        assert done.returncode and "needs a processor with VNNI" in done.stderr
+        assert "Traceback" not in done.stderr
 
 
 def test_other_work_and_unsafe_names_are_refused(runs, tmp_path):

@@ -106,6 +106,15 @@ def test_bfloat16_scores_are_close_to_float32(name, runs, monkeypatch):
     assert 0 < np.abs(found - expected).mean() < 0.03
 
 
+@pytest.mark.skipif(not precision.has_int8(), reason="the processor has no VNNI")
+def test_int8_scores_are_close_to_float32(name, runs):
+    exact, rough = runs(name).inference_model, runs(name).with_precision("int8").inference_model
+    inputs = {"tokens": TOKENS, "frames": FRAMES, "num_frames": NUM_FRAMES}
+    found, expected = tf.function(rough.call, autograph=False)(inputs), exact(inputs)
+    np.testing.assert_allclose(found, expected, atol=0.25)
+    assert 1e-4 < np.abs(found - expected).mean() < 0.03
+
+
 def test_it_is_a_keras_model_that_survives_a_keras_file(model, tmp_path):
     inputs = {"tokens": TOKENS, "frames": FRAMES, "num_frames": NUM_FRAMES}
     inputs["frame_index"] = FRAME_INDEX

@@ -18,6 +18,7 @@ from PIL import Image
 from grounded_lm import precision
 from grounded_lm.errors import UserError
 from grounded_lm.video import catalog, decode, encoders
+from grounded_lm.video.encoders import spreading
 from grounded_lm.video.features import VideoReader
 from grounded_lm.video.spec import FeatureSpec
 from tests.video import towers
@@ -83,7 +84,7 @@ def test_dinov2_small_does_not_drift():
         "bicubic 256, crop 224, mean 0.485,0.456,0.406, std 0.229,0.224,0.225"
     )
     default = encoders.load("dinov2-small")
-    assert default.spec(1.0).precision == precision.resolve("auto")
+    assert default.spec(1.0).precision == precision.resolve("int8")
     assert cosines(features(default), features(exact)) > 0.995
 
 
@@ -101,8 +102,29 @@ def test_bfloat16_is_used_only_where_the_processor_has_it(smolvlm, monkeypatch):
     assert encoders.load_for(exact.spec(1.0)).precision == "float32"
     monkeypatch.setattr(precision, "has_bfloat16", lambda: False)
     assert encoders.load_for(fast.spec(1.0)).precision == "float32"
-    with pytest.raises(UserError, match="no precision 'int8'"):
-        encoders.load(smolvlm, "int8")
+    with pytest.raises(UserError, match="no precision 'int4'"):
+        encoders.load(smolvlm, "int4")
+
+
+@pytest.mark.skipif(not precision.has_int8(), reason="the processor has no VNNI")
+@pytest.mark.parametrize("made", [towers.siglip(), towers.smolvlm_vision(6)])
+def test_a_folder_is_in_int8_only_if_asked_and_if_the_processor_has_it(made, tmp_path, monkeypatch):
+    folder = towers.write(tmp_path, *made)
+    fast, exact = encoders.load(folder, "int8"), encoders.load(folder, "float32")
+    assert (fast.precision, encoders.load(folder).precision) == ("int8", precision.resolve("auto"))
+    assert 0.995 < cosines(features(fast), features(exact)) < 1 - 1e-6
+    monkeypatch.setattr(precision, "has_int8", lambda: False)
+    assert encoders.load_for(fast.spec(1.0)).precision == precision.resolve("auto")
+
+
+@pytest.mark.parametrize("width", [6, 32, 384])
+def test_spreading_keeps_mean_and_variance_and_undoes_itself(width):
+    tokens = np.random.default_rng(0).normal(1, 2, size=(5, width))
+    spread = spreading.spread(tokens).numpy()
+    np.testing.assert_allclose([spread.mean(1), spread.var(1)], [tokens.mean(1), tokens.var(1)])
+    np.testing.assert_allclose(spreading.spread(spread.T, axis=0), tokens.T)
+    one_channel = np.abs(spreading.spread(np.eye(width))).max()
+    assert one_channel == {6: 1, 32: 1 / 4, 384: 1 / 8}[width]
 
 
 def test_a_spec_of_format_1_is_all_frames_in_float32():

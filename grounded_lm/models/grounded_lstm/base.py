@@ -3,10 +3,12 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from grounded_lm import layers
 from grounded_lm.data.training_data import TrainingData
 from grounded_lm.errors import UserError
+from grounded_lm.layers.tree import spare_rows
 from grounded_lm.models import families
 from grounded_lm.models.contract import Model, Parents, Readout, State, copy_weights
 
@@ -39,6 +41,12 @@ class LSTMModel(Model):
             )
         self.softmax.build((None, hidden_width))
 
+    def word_gate_inputs(self, lstm: layers.ProjectedLSTM, tokens: tf.Tensor) -> tf.Tensor:
+        """Maps tokens [N] to gate inputs [N, 4U], with each distinct one multiplied once."""
+        distinct, rows = tf.unique(tokens)
+        distinct = tf.pad(distinct, [[0, spare_rows(tf.size(distinct))]])
+        return tf.gather(lstm.gate_inputs(self.words(distinct)), rows)
+
     def readout(self, state: State) -> Readout:
         return self.softmax.readout(self.words.table)
 
@@ -49,6 +57,12 @@ class LSTMModel(Model):
         converted = families.build_with_policy(self.config, self.compute_dtype)
         copy_weights(self.weights, converted.weights)
         return converted
+
+    def use_int8(self) -> None:
+        for layer in self.layers:
+            if isinstance(layer, layers.ProjectedLSTM | LSTMModel):
+                layer.use_int8()
+        self.softmax.use_int8(self.words.table)
 
     def lstm_weights(self) -> list[keras.Variable]:
         weights = []

@@ -69,7 +69,11 @@ class GroundedLSTMModel(LSTMModel):
 
         values, lstm_states = self.words(steps.tokens), []
         for level, (lstm, lstm_state) in enumerate(zip(self.lstms, state.per_row, strict=True)):
-            gate_inputs = lstm.gate_inputs(self._enter(level, values, steps, state, noise))
+            reads_words = level == 0 and self.text_layers > 0
+            if reads_words and steps.tree is not None and noise is None:
+                gate_inputs = self.word_gate_inputs(lstm, steps.tokens)
+            else:
+                gate_inputs = lstm.gate_inputs(self._enter(level, values, steps, state, noise))
             values, lstm_state = lstm.unroll(gate_inputs, lstm_state, steps.tree, noise is not None)
             lstm_states.append(lstm_state)
         hidden = self._enter(len(self.lstms), values, steps, state, noise)
@@ -89,7 +93,7 @@ class GroundedLSTMModel(LSTMModel):
     ) -> tf.Tensor:
         """`read` for middle fusion, with each prefix of words and each frame handled only once."""
         first, *others = self.lstms
-        gate_inputs = first.gate_inputs(self.words(text_steps.tokens))
+        gate_inputs = self.word_gate_inputs(first, text_steps.tokens)
         text, _ = first.unroll(gate_inputs, state.per_row[0], text_steps.tree)
         if not others:
             return self._enter(1, tf.gather(text, text_node), steps, state, None)

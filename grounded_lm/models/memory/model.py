@@ -56,6 +56,11 @@ class MemoryModel(GroundedLSTMModel):
         end_id = data.tokenizer.end_id
         self.rarity.adapt([np.where(text == end_id, NO_TOKEN, text) for text in texts])
 
+    def use_int8(self) -> None:
+        """The output layer stays float32, because each request adds its own columns to it."""
+        for lstm in self.lstms:
+            lstm.use_int8()
+
     def start(self, context: Context, noise: Noise | None = None) -> State:
         mean_features = context.mean_features(self.config.max_frames)
         log_ratios = self.memory(mean_features, source=context.source)

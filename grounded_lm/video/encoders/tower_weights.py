@@ -8,10 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from grounded_lm import precision as precisions
 from grounded_lm.storage import pretrained
 from grounded_lm.video import architecture
 from grounded_lm.video.architecture import Architecture
 from grounded_lm.video.encoders import towers
+from grounded_lm.video.encoders.spreading import spread
 
 _Read = Callable[[str], np.ndarray]  # Gives the float32 tensor of a name.
 
@@ -36,24 +38,43 @@ class _Linear(NamedTuple):
         weight -= weight.mean(axis=1, keepdims=True)
         return _Linear(weight, self.bias + self.weight @ norm.bias)
 
+    def reading_spread(self) -> "_Linear":
+        """The layer, for inputs that are spread."""
+        return _Linear(spread(self.weight).numpy(), self.bias)
+
+    def writing_spread(self) -> "_Linear":
+        """The layer, with its outputs spread."""
+        return _Linear(spread(self.weight, axis=0).numpy(), spread(self.bias).numpy())
+
 
 def _linear(read: _Read, name: str) -> _Linear:
     return _Linear(read(f"{name}.weight"), read(f"{name}.bias"))
 
 
-def _fill_dense(layer: keras.layers.Dense, weight: np.ndarray, bias: np.ndarray | None) -> None:
+def _fill_dense(layer: keras.layers.Layer, weight: np.ndarray, bias: np.ndarray | None) -> None:
     """PyTorch's weight is [out, in], and a Keras kernel is [in, out]."""
+    if isinstance(layer, towers.Int8Dense):
+        layer.fill(weight, bias)
+        return
     layer.kernel.assign(tf.transpose(tf.cast(weight, layer.dtype)))
     if bias is not None:
         _assign(layer.bias, bias)
 
 
-def _fill_attention(
-    attention: towers.Attention, query: _Linear, key: _Linear, value: _Linear
-) -> None:
+def _fill_block(block: towers.Block, readers: list[_Linear], writers: list[_Linear]) -> None:
+    """Query, key, value and expand read the tokens. Merge and contract add to them."""
+    if block.in_int8:
+        readers = [layer.reading_spread() for layer in readers]
+        writers = [layer.writing_spread() for layer in writers]
+    query, key, value, expand = readers
+    merge, contract = writers
+    attention = block.attention
     _fill_dense(attention.query, *query.scaled(attention.head_width**-0.5))
     _fill_dense(attention.key, *key)
     _fill_dense(attention.value, *value)
+    _fill_dense(attention.merge, *merge)
+    _fill_dense(block.expand, *expand)
+    _fill_dense(block.contract, *contract)
 
 
 def _final_norm(tower: towers.Tower, read: _Read, name: str) -> None:
@@ -67,6 +88,11 @@ def _patches(tower: towers.Tower, read: _Read, name: str) -> None:
     _fill_dense(tower.patches, weight.reshape(len(weight), -1), read(f"{name}.bias"))
 
 
+def _mlp(read: _Read, block: str, norm: str) -> tuple[_Linear, _Linear]:
+    expand = _linear(read, f"{block}.mlp.fc1").after(_linear(read, f"{block}.{norm}"))
+    return expand, _linear(read, f"{block}.mlp.fc2")
+
+
 def _siglip_trunk(tower: towers.Tower, read: _Read, root: str) -> None:
     _patches(tower, read, f"{root}.embeddings.patch_embedding")
     _assign(tower.positions, read(f"{root}.embeddings.position_embedding.weight"))
@@ -74,35 +100,26 @@ def _siglip_trunk(tower: towers.Tower, read: _Read, root: str) -> None:
         name = f"{root}.encoder.layers.{number}"
         norm = _linear(read, f"{name}.layer_norm1")
         parts = [_linear(read, f"{name}.self_attn.{part}_proj").after(norm) for part in "qkv"]
-        _fill_attention(block.attention, *parts)
-        _fill_dense(block.attention.merge, *_linear(read, f"{name}.self_attn.out_proj"))
-        _siglip_mlp(block, read, name, _linear(read, f"{name}.layer_norm2"))
+        merge = _linear(read, f"{name}.self_attn.out_proj")
+        expand, contract = _mlp(read, name, "layer_norm2")
+        _fill_block(block, [*parts, expand], [merge, contract])
     _final_norm(tower, read, f"{root}.post_layernorm")
 
 
-def _siglip_mlp(block: towers.Block, read: _Read, name: str, norm: _Linear) -> None:
-    _fill_dense(block.expand, *_linear(read, f"{name}.mlp.fc1").after(norm))
-    _fill_dense(block.contract, *_linear(read, f"{name}.mlp.fc2"))
-
-
-def _smolvlm(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
-    tower = towers.SmolVlmTower(sizes, dtype=dtype)
+def _smolvlm(tower: towers.SmolVlmTower, read: _Read) -> None:
     _siglip_trunk(tower, read, "model.vision_model")
     _fill_dense(tower.connector, read("model.connector.modality_projection.proj.weight"), None)
-    return tower
 
 
-def _siglip(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
-    tower = towers.SiglipTower(sizes, dtype=dtype)
+def _siglip(tower: towers.SiglipTower, read: _Read) -> None:
     _siglip_trunk(tower, read, "vision_model")
-    name, attention = "vision_model.head", tower.head.attention
+    name = "vision_model.head"
     _assign(tower.probe, read(f"{name}.probe")[0])
     weights = np.split(read(f"{name}.attention.in_proj_weight"), 3)
     biases = np.split(read(f"{name}.attention.in_proj_bias"), 3)
-    _fill_attention(attention, *map(_Linear, weights, biases))
-    _fill_dense(attention.merge, *_linear(read, f"{name}.attention.out_proj"))
-    _siglip_mlp(tower.head, read, name, _linear(read, f"{name}.layernorm"))
-    return tower
+    merge = _linear(read, f"{name}.attention.out_proj")
+    expand, contract = _mlp(read, name, "layernorm")
+    _fill_block(tower.head, [*map(_Linear, weights, biases), expand], [merge, contract])
 
 
 def _dinov2_positions(read: _Read, grid: int) -> np.ndarray:
@@ -115,10 +132,9 @@ def _dinov2_positions(read: _Read, grid: int) -> np.ndarray:
     return np.concatenate([first, np.reshape(scaled, [grid * grid, -1])])
 
 
-def _dinov2(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
-    tower = towers.Dinov2Tower(sizes, dtype=dtype)
+def _dinov2(tower: towers.Dinov2Tower, read: _Read) -> None:
     _patches(tower, read, "embeddings.patch_embeddings.projection")
-    _assign(tower.positions, _dinov2_positions(read, sizes.grid))
+    _assign(tower.positions, _dinov2_positions(read, tower.sizes.grid))
     for number, block in enumerate(tower.blocks):
         name = f"encoder.layer.{number}"
         norm = _linear(read, f"{name}.norm1")
@@ -126,27 +142,28 @@ def _dinov2(sizes: Architecture, dtype: str, read: _Read) -> towers.Tower:
             _linear(read, f"{name}.attention.attention.{part}").after(norm)
             for part in ("query", "key", "value")
         ]
-        _fill_attention(block.attention, *parts)
         merge = _linear(read, f"{name}.attention.output.dense")
-        _fill_dense(block.attention.merge, *merge.scaled(read(f"{name}.layer_scale1.lambda1")))
-
-        norm = _linear(read, f"{name}.norm2")
-        _fill_dense(block.expand, *_linear(read, f"{name}.mlp.fc1").after(norm))
-        contract = _linear(read, f"{name}.mlp.fc2")
-        _fill_dense(block.contract, *contract.scaled(read(f"{name}.layer_scale2.lambda1")))
+        merge = merge.scaled(read(f"{name}.layer_scale1.lambda1"))
+        expand, contract = _mlp(read, name, "norm2")
+        contract = contract.scaled(read(f"{name}.layer_scale2.lambda1"))
+        _fill_block(block, [*parts, expand], [merge, contract])
     _final_norm(tower, read, "layernorm")
-    return tower
 
 
-_BUILDERS = {
-    architecture.SMOLVLM: _smolvlm,
-    architecture.SIGLIP: _siglip,
-    architecture.DINOV2: _dinov2,
+_FAMILIES: dict[str, tuple[type[towers.Tower], Callable[[Any, _Read], None]]] = {
+    architecture.SMOLVLM: (towers.SmolVlmTower, _smolvlm),
+    architecture.SIGLIP: (towers.SiglipTower, _siglip),
+    architecture.DINOV2: (towers.Dinov2Tower, _dinov2),
 }
 
 
-def load(folder: str, sizes: Architecture, dtype: str) -> towers.Tower:
+def load(folder: str, sizes: Architecture, precision: str) -> towers.Tower:
     """Builds the tower whose weights are in `folder`."""
+    in_int8 = precision == precisions.INT8
+    dtype = precisions.resolve(precisions.AUTO) if in_int8 else precision
+    kind, fill = _FAMILIES[sizes.family]
     # A model saved with a classifier keeps its tower under the family's name.
     with pretrained.tensors(folder, prefix=f"{sizes.family}.") as read:
-        return _BUILDERS[sizes.family](sizes, dtype, read)
+        tower = kind(sizes, in_int8=in_int8, dtype=dtype)
+        fill(tower, read)
+    return tower

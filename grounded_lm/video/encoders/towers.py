@@ -2,6 +2,9 @@
 
 B is the batch, N the tokens of one picture and W their width. Tokens travel as one matrix
 [B * N, W], because only then does oneDNN fuse a product with its bias and activation.
+
+With `in_int8`, the layers that read normalised tokens multiply in eight bits. They do 7/12 of a
+block's dense arithmetic, and only their inputs have a known range.
 """
 
 from typing import Any
@@ -9,8 +12,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from grounded_lm import int8
 from grounded_lm.video import architecture
 from grounded_lm.video.architecture import Architecture
+from grounded_lm.video.encoders.spreading import spread, spread_limit
 
 
 def _dense(inputs: int, outputs: int, dtype: Any, **options: Any) -> keras.layers.Dense:
@@ -20,12 +25,38 @@ def _dense(inputs: int, outputs: int, dtype: Any, **options: Any) -> keras.layer
     return layer
 
 
-def _unit_variance(tokens: tf.Tensor, epsilon: float) -> tf.Tensor:
+class Int8Dense(keras.layers.Layer):
+    """A dense layer on normalised tokens in int8. It has no weights until it is filled."""
+
+    def __init__(self, inputs: int, outputs: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.weight_shape = (outputs, inputs)
+        self.built = True
+
+    def fill(self, weight: Any, bias: Any) -> None:
+        if weight.shape != self.weight_shape:
+            raise ValueError(f"a weight is {weight.shape}, not {self.weight_shape}")
+        self.matrix = int8.Matrix.of(weight, transposed=True)
+        self.bias = tf.Variable(bias, dtype=tf.float32, trainable=False)
+
+    def call(self, levels: tf.Tensor, activation: str | None = None) -> tf.Tensor:
+        limit = spread_limit(levels.shape[1])
+        return int8.dense(levels, limit, self.matrix, self.bias, self.dtype, activation)
+
+
+def _after_norm(inputs: int, outputs: int, dtype: Any, in_int8: bool) -> keras.layers.Layer:
+    return Int8Dense(inputs, outputs, dtype=dtype) if in_int8 else _dense(inputs, outputs, dtype)
+
+
+def _unit_variance(tokens: tf.Tensor, epsilon: float, in_int8: bool) -> tf.Tensor:
     """What is left of layer normalisation when the next layer's weights hold its linear part."""
     exact = tf.cast(tokens, tf.float32)
     mean = tf.reduce_mean(exact, axis=1, keepdims=True)
     variance = tf.reduce_mean(tf.square(exact), axis=1, keepdims=True) - tf.square(mean)
-    return tf.cast(exact * tf.math.rsqrt(tf.maximum(variance, 0.0) + epsilon), tokens.dtype)
+    scaled = exact * tf.math.rsqrt(tf.maximum(variance, 0.0) + epsilon)
+    if in_int8:
+        return int8.quantize(scaled, spread_limit(tokens.shape[1]))
+    return tf.cast(scaled, tokens.dtype)
 
 
 def _squares(maps: tf.Tensor, side: int) -> tf.Tensor:
@@ -38,13 +69,13 @@ def _squares(maps: tf.Tensor, side: int) -> tf.Tensor:
 class Attention(keras.layers.Layer):
     """Multi-head attention to the N tokens of each picture. `query` includes the scale."""
 
-    def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
+    def __init__(self, sizes: Architecture, num_tokens: int, in_int8: bool, **options: Any) -> None:
         super().__init__(**options)
         self.num_tokens = num_tokens
         self.num_heads, self.head_width = sizes.num_heads, sizes.width // sizes.num_heads
-        self.query = _dense(sizes.width, sizes.width, self.dtype)
-        self.key = _dense(sizes.width, sizes.width, self.dtype)
-        self.value = _dense(sizes.width, sizes.width, self.dtype)
+        self.query = _after_norm(sizes.width, sizes.width, self.dtype, in_int8)
+        self.key = _after_norm(sizes.width, sizes.width, self.dtype, in_int8)
+        self.value = _after_norm(sizes.width, sizes.width, self.dtype, in_int8)
         self.merge = _dense(sizes.width, sizes.width, self.dtype)
         self.built = True
 
@@ -66,23 +97,31 @@ class Attention(keras.layers.Layer):
 class Block(keras.layers.Layer):
     """A transformer block that normalises before attention and before its MLP."""
 
-    def __init__(self, sizes: Architecture, num_tokens: int, **options: Any) -> None:
+    def __init__(self, sizes: Architecture, num_tokens: int, in_int8: bool, **options: Any) -> None:
         super().__init__(**options)
+        self.in_int8 = in_int8
         self.tanh_gelu = sizes.family != architecture.DINOV2
         self.epsilon = sizes.epsilon
-        self.attention = Attention(sizes, num_tokens, dtype=self.dtype)
-        self.expand = _dense(sizes.width, sizes.mlp_width, self.dtype)
+        self.attention = Attention(sizes, num_tokens, in_int8, dtype=self.dtype)
+        self.expand = _after_norm(sizes.width, sizes.mlp_width, self.dtype, in_int8)
         self.contract = _dense(sizes.mlp_width, sizes.width, self.dtype)
         self.built = True
 
-    def add_mlp(self, tokens: tf.Tensor) -> tf.Tensor:
+    def _expand(self, inputs: tf.Tensor) -> tf.Tensor:
+        if self.in_int8:
+            gelu = "GeluApproximate" if self.tanh_gelu else "GeluExact"
+            return self.expand(inputs, activation=gelu)
         # Written out, because after a call of the layer oneDNN does not fuse the tanh GELU.
-        hidden = _unit_variance(tokens, self.epsilon) @ self.expand.kernel
-        hidden = tf.nn.bias_add(hidden, self.expand.bias)
-        return tokens + self.contract(tf.nn.gelu(hidden, approximate=self.tanh_gelu))
+        hidden = tf.nn.bias_add(inputs @ self.expand.kernel, self.expand.bias)
+        return tf.nn.gelu(hidden, approximate=self.tanh_gelu)
+
+    def add_mlp(self, tokens: tf.Tensor) -> tf.Tensor:
+        hidden = self._expand(_unit_variance(tokens, self.epsilon, self.in_int8))
+        return tokens + self.contract(hidden)
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
-        return self.add_mlp(tokens + self.attention(_unit_variance(tokens, self.epsilon)))
+        attended = self.attention(_unit_variance(tokens, self.epsilon, self.in_int8))
+        return self.add_mlp(tokens + attended)
 
 
 class Tower(keras.layers.Layer):
@@ -90,15 +129,17 @@ class Tower(keras.layers.Layer):
 
     class_tokens = 0
 
-    def __init__(self, sizes: Architecture, **options: Any) -> None:
+    def __init__(self, sizes: Architecture, in_int8: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.sizes = sizes
+        self.in_int8 = in_int8
         self.num_tokens = self.class_tokens + sizes.grid**2
         self.patches = _dense(3 * sizes.patch_size**2, sizes.width, self.dtype)
         # A class token has no patch, so its row here holds both itself and its position.
         self.positions = self.add_weight((self.num_tokens, sizes.width), "zeros")
         self.blocks = [
-            Block(sizes, self.num_tokens, dtype=self.dtype) for _ in range(sizes.num_layers)
+            Block(sizes, self.num_tokens, in_int8, dtype=self.dtype)
+            for _ in range(sizes.num_layers)
         ]
         self.final_norm = keras.layers.LayerNormalization(epsilon=sizes.epsilon, dtype=self.dtype)
         self.final_norm.build((None, sizes.width))
@@ -111,8 +152,12 @@ class Tower(keras.layers.Layer):
         patches = tf.reshape(patches, [-1, sizes.grid**2, sizes.width])
         tokens = tf.pad(patches, [[0, 0], [self.class_tokens, 0], [0, 0]]) + self.positions
         tokens = tf.reshape(tokens, [-1, sizes.width])
+        if self.in_int8:
+            tokens = spread(tokens)
         for block in self.blocks:
             tokens = block(tokens)
+        if self.in_int8:
+            tokens = spread(tokens)  # It is its own inverse.
         return tf.cast(self.pool(self.final_norm(tokens)), tf.float32)
 
     def pool(self, tokens: tf.Tensor) -> tf.Tensor:
@@ -141,7 +186,7 @@ class SiglipTower(Tower):
     def __init__(self, sizes: Architecture, **options: Any) -> None:
         super().__init__(sizes, **options)
         self.probe = self.add_weight((1, sizes.width), "zeros")
-        self.head = Block(sizes, self.num_tokens, dtype=self.dtype)
+        self.head = Block(sizes, self.num_tokens, in_int8=False, dtype=self.dtype)
 
     def pool(self, tokens: tf.Tensor) -> tf.Tensor:
         probes = tf.tile(self.probe, [tf.shape(tokens)[0] // self.num_tokens, 1])
