@@ -82,6 +82,7 @@ class MemoryModel(GroundedLSTMModel):
     def readout(self, state: State) -> Readout:
         """Appends every clip's log ratios to the table, so that one product does the rest."""
         table, bias = super().readout(state)
+        table = tf.convert_to_tensor(table)
         log_ratios = tf.reshape(state.per_clip, [-1, self.config.vocabulary_size])
         return Readout(tf.concat([table, tf.cast(tf.transpose(log_ratios), table.dtype)], 1), bias)
 

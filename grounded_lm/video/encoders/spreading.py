@@ -19,7 +19,7 @@ def _rotation(width: int) -> np.ndarray:
     It is its own inverse. Its rows sum to 1, so a token keeps its mean and its variance.
     """
     smallest = 0.5 - np.eye(4)
-    matrix = np.ones((1, 1))
+    matrix: np.ndarray = np.ones((1, 1))
     while len(matrix) < _LARGEST_GROUP and width % (4 * len(matrix)) == 0:
         matrix = np.kron(matrix, smallest)
     return matrix
