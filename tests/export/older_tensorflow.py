@@ -60,7 +60,7 @@ def environment(folder, version):
 
 
 def tiny_runs(folder):
-    """One for each family. The second has a tokenizer as `prepare` learns it."""
+    """One for each family, and one in int8. The second has a tokenizer as `prepare` learns it."""
     tokenizer = vocabulary.learn(dict.fromkeys([*tiny.NOUNS, "café"], 3), "wordpiece", 999, 3)
     yield writer.open_run(tiny_weights.write(folder / "smolvlm"))
     features = encoders.load("pixels").spec(1)
@@ -72,6 +72,7 @@ def tiny_runs(folder):
     yield run
     for name in ("lm_best", "mixture", "s2vt_glove_deep_fusion"):
         yield tiny.write_run(str(folder / name), name)
+    yield tiny.write_run(str(folder / "int8"), "s2vt").with_precision("int8")
 
 
 def main():
@@ -88,10 +89,12 @@ def main():
         runs = map(writer.open_run, arguments.runs) if arguments.runs else tiny_runs(folder)
         for number, run in enumerate(runs):
             with_encoder = run.features is not None and run.features.encoder != PRECOMPUTED
-            export = writer.export(run, folder / f"export{number}", with_encoder=with_encoder)
+            out = folder / f"export{number}"
+            export = writer.export(run, out, with_encoder=with_encoder, precision=run.precision)
             gaps = differences(run, export.path, pythons.values(), with_encoder)
             for version, gap in zip(pythons, gaps, strict=True):
-                print(f"{run.config.preset:24} TensorFlow {version}: within {gap:.1e}", flush=True)
+                name = f"{run.config.preset} in {run.precision}"
+                print(f"{name:36} TensorFlow {version}: within {gap:.1e}", flush=True)
 
 
 if __name__ == "__main__":
