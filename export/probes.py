@@ -13,6 +13,8 @@ from grounded_lm.text.tokenizer import Tokenizer
 
 # Absolute and relative. The second is for long sentences, whose totals have only so many digits.
 _TOLERANCES = {FLOAT32: (1e-4, 1e-5), BFLOAT16: (0.1, 0.01), INT8: (0.1, 0.01)}
+# In bfloat16 and int8, single features move too much for that, so their directions are compared.
+_LEAST_COSINE = 0.99
 
 
 def _jpeg(random: np.random.Generator) -> bytes:
@@ -83,6 +85,14 @@ def _difference(found: np.ndarray, expected: np.ndarray, precision: str) -> floa
     return float(np.abs(found[finite] - expected[finite]).max(initial=0))
 
 
+def _point_alike(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether two sets of features [B, D] agree row by row."""
+    if found.shape != expected.shape:
+        return False
+    lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+    return bool(np.all(np.sum(found * expected, axis=1) / lengths >= _LEAST_COSINE))
+
+
 class Disagreement(UserError):
     pass
 
@@ -98,6 +108,8 @@ def compare(
         for name, expected in live.call(signature, **inputs).items():
             if name == "captions" and precision != FLOAT32:
                 continue  # Rounding may swap two that are about as likely.
+            if name == "features" and precision != FLOAT32 and _point_alike(found[name], expected):
+                continue
             difference = _difference(found[name], expected, precision) if name in found else None
             if difference is None:
                 raise Disagreement(f"its {signature} gives another {name} than {live.name}")

@@ -130,13 +130,15 @@ class Tower(keras.layers.Layer):
     class_tokens = 0
 
     def __init__(self, sizes: Architecture, in_int8: bool = False, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(autocast=False, **options)
         self.sizes = sizes
         self.in_int8 = in_int8
         self.num_tokens = self.class_tokens + sizes.grid**2
-        self.patches = _dense(3 * sizes.patch_size**2, sizes.width, self.dtype)
+        # Patches and positions stay in float32. In a plain sky or wall, all patches would be
+        # rounded alike, and such errors add up.
+        self.patches = _dense(3 * sizes.patch_size**2, sizes.width, "float32")
         # A class token has no patch, so its row here holds both itself and its position.
-        self.positions = self.add_weight((self.num_tokens, sizes.width), "zeros")
+        self.positions = self.add_weight((self.num_tokens, sizes.width), "zeros", "float32")
         self.blocks = [
             Block(sizes, self.num_tokens, in_int8, dtype=self.dtype)
             for _ in range(sizes.num_layers)
@@ -154,6 +156,7 @@ class Tower(keras.layers.Layer):
         tokens = tf.reshape(tokens, [-1, sizes.width])
         if self.in_int8:
             tokens = spread(tokens)
+        tokens = tf.cast(tokens, self.dtype)
         for block in self.blocks:
             tokens = block(tokens)
         if self.in_int8:
