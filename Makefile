@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -29,8 +29,9 @@ test-all: lint
 	$(PYTEST)
 
 # The training tests, on a CPU, under the TensorFlow version that TPUs have.
+TPU_PYTHON ?= python3.12
 TPU_VENV ?= .venv-tpu
 test-tpu:
-	$(PYTHON) -m venv $(TPU_VENV)
+	$(TPU_PYTHON) -m venv $(TPU_VENV)
 	$(TPU_VENV)/bin/python -m pip install --quiet -r requirements-tpu.txt pytest hypothesis
 	$(TPU_VENV)/bin/python -m pytest --quiet tests/training --ignore=tests/training/test_combining.py

@@ -2,14 +2,11 @@
 
 import bisect
 from collections.abc import Sequence
-from typing import TypeVar
 
 from grounded_lm.text import normalization
 
-Integers = TypeVar("Integers")
 
-
-def uniform(position: Integers, num_pieces: Integers, num_frames: Integers) -> Integers:
+def uniform[Integers](position: Integers, num_pieces: Integers, num_frames: Integers) -> Integers:
     """Of N pieces and K frames, piece i gets frame (2i + 1)K // 2N. N is at least 1.
 
     The arithmetic suits numbers, NumPy arrays and tensors alike.

@@ -10,7 +10,7 @@ import itertools
 import os
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -32,8 +32,6 @@ _THUMBNAILS, _HEIGHT = 4, 96
 _REFERENCES = 5
 _WORDS, _MIN_COUNT = 12, 3
 
-_Item = TypeVar("_Item")
-
 
 def _thumbnails(clip: Clip, frame_rate: float) -> list[str]:
     """Returns base64 JPEGs, or none if the clip came as features or its video has moved."""
@@ -53,7 +51,7 @@ def _thumbnails(clip: Clip, frame_rate: float) -> list[str]:
     return encoded
 
 
-def _sections(ranked: Sequence[_Item], titles: Sequence[str]) -> dict[str, Sequence[_Item]]:
+def _sections[Item](ranked: Sequence[Item], titles: Sequence[str]) -> dict[str, Sequence[Item]]:
     """Takes the top, the middle and the bottom, so that the page does not show only successes."""
     size = min(_EXAMPLES, len(ranked) // 3)
     if not size:

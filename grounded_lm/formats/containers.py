@@ -29,8 +29,6 @@ def opened(path: str) -> Iterator[av.container.InputContainer]:
             source = (
                 stack.enter_context(files.open_bytes(path)) if remote else os.path.abspath(path)
             )
-            yield stack.enter_context(
-                av.open(source, "r", container_options=_OPTIONS, metadata_errors="ignore")
-            )
+            yield stack.enter_context(av.open(source, "r", container_options=_OPTIONS))
     except av.FFmpegError as error:
         raise MediaError(path, f"is not a readable video ({error.strerror})") from error

@@ -186,7 +186,7 @@ def read_tracks(path: str) -> list[tuple[str, set[str], list[Cue]]]:
         if not streams:
             return []
         events: dict[int, list[pysubs2.SSAEvent]] = {stream.index: [] for stream in streams}
-        for packet in container.demux(streams):
+        for packet in container.demux(*streams):
             if packet.pts is None or not packet.size:
                 continue
             start = max(float(packet.pts * packet.time_base) - origin, 0)

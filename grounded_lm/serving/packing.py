@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ MAX_FEATURES = 1 << 22
 # A larger model gets smaller requests in proportion, so that each is answered within the timeout.
 _USUAL_PARAMETERS = 1 << 25
 
-_Item = TypeVar("_Item")
 _Shape = tuple[int, ...]
 
 
@@ -33,14 +32,14 @@ class Row(NamedTuple):
     frames: np.ndarray
 
 
-def batches(
-    items: Iterable[_Item],
+def batches[Item](
+    items: Iterable[Item],
     most: int,
     budgets: Sequence[int] = (),
-    shapes: Callable[[_Item], Sequence[_Shape]] = lambda item: (),
-) -> Iterator[list[_Item]]:
+    shapes: Callable[[Item], Sequence[_Shape]] = lambda item: (),
+) -> Iterator[list[Item]]:
     """Groups up to `most` items while each of their `shapes`, padded, stays within its budget."""
-    batch: list[_Item] = []
+    batch: list[Item] = []
     padded: list[_Shape] = []
     for item in items:
         own = list(shapes(item))
@@ -102,7 +101,7 @@ def _row_shapes(row: Row) -> list[_Shape]:
 def frame_inputs(clips: Sequence[np.ndarray]) -> backends.Arrays:
     counts = np.array([len(clip) for clip in clips], np.int32)
     # JSON cannot spell an empty axis's width, and a batching server cannot pad an empty tensor.
-    frames = np.zeros([len(clips), max(counts.max(), 1), clips[0].shape[1]], np.float32)
+    frames = np.zeros([len(clips), counts.max(initial=1), clips[0].shape[1]], np.float32)
     for row, clip in zip(frames, clips, strict=True):
         row[: len(clip)] = clip
     return {"frames": frames, "num_frames": counts}
@@ -124,7 +123,7 @@ def aligned_inputs(rows: Sequence[Row]) -> backends.Arrays:
     counts = np.zeros(inputs["hypotheses"].shape, np.int32)
     for own, row in zip(counts, rows, strict=True):
         own[: len(row.hypotheses)] = [len(hypothesis.word_frames) for hypothesis in row.hypotheses]
-    word_frames = np.zeros([*counts.shape, max(counts.max(), 1)], np.int32)
+    word_frames = np.zeros([*counts.shape, counts.max(initial=1)], np.int32)
     for own, row in zip(word_frames, rows, strict=True):
         for slot, hypothesis in enumerate(row.hypotheses):
             own[slot, : len(hypothesis.word_frames)] = hypothesis.word_frames

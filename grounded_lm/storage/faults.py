@@ -4,7 +4,6 @@ import contextlib
 import errno
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from grounded_lm.errors import FileError, UserError
 
@@ -18,8 +17,6 @@ _ADVICE = {
     errno.EROFS: "Choose a folder that can be written.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
 }
-
-_Result = TypeVar("_Result")
 
 
 @contextlib.contextmanager
@@ -37,7 +34,7 @@ def explained(path: str, action: str) -> Iterator[None]:
         raise FileError(message.strip(), isinstance(error, _LASTING)) from error
 
 
-def retried(call: Callable[[], _Result]) -> _Result:
+def retried[Result](call: Callable[[], Result]) -> Result:
     """Repeats a call to a bucket until it works, fails for good, or has had all its tries."""
     for pause in RETRY_PAUSES:
         try:

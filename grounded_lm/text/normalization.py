@@ -49,7 +49,17 @@ _SPECIAL_FOLDS = {"\u2019": "'", "\u02bc": "'", "\u2212": "-", "İ": "i", "\u200
 _KEPT = regex.compile("[\\p{No}\u0e33\u0eb3\u3131-\u318e]")
 # Soft hyphens, direction marks and the like. A zero-width space does separate words.
 _INVISIBLE = regex.compile("(?!\u200b)\\p{Default_Ignorable_Code_Point}")
+# The tables are those of Unicode 14, whatever Python's own version. These characters came later.
+_TOO_NEW = regex.compile(
+    "[\u1c89\ua7cb\ua7cc\ua7da\ua7dc\U000105c0-\U000105ff\U00010d40-\U00010d8f"
+    "\U00011380-\U000113ff\U00016100-\U0001613f\U00016d40-\U00016d7f"
+    "\U0001ccd6-\U0001ccf9\U0001e030-\U0001e08f]"
+)
 _LAST_FOLDED = 0x2FA1D  # Later planes have no case and no compatibility forms.
+
+
+def _known_characters() -> str:
+    return _TOO_NEW.sub("", "".join(map(chr, range(_LAST_FOLDED + 1))))
 
 
 def _fold_character(character: str) -> str:
@@ -64,7 +74,7 @@ def _fold_character(character: str) -> str:
 @functools.cache
 def character_folds() -> dict[int, str]:
     """What each code point becomes, for those that change: its NFKC form in lower case."""
-    characters = "".join(map(chr, range(_LAST_FOLDED + 1)))
+    characters = _known_characters()
     folds = dict.fromkeys(map(ord, _INVISIBLE.findall(characters)), "")
     for character in characters:
         plain = unicodedata.is_normalized("NFKC", character) and character.lower() == character
@@ -77,7 +87,7 @@ def character_folds() -> dict[int, str]:
 def compositions() -> dict[str, str]:
     """Each pair of characters that NFC joins into one, such as e and an acute accent."""
     pairs = {}
-    for composed in map(chr, range(_LAST_FOLDED + 1)):
+    for composed in _known_characters():
         if unicodedata.is_normalized("NFD", composed):
             continue
         parts = unicodedata.normalize("NFD", composed)

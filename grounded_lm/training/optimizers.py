@@ -5,13 +5,12 @@ the same updates, and take the clipping factor as a scalar, which saves a pass o
 """
 
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import tensorflow as tf
 
 from grounded_lm.config import TrainConfig
 
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices  # Slices have no repeated index.
+type Gradient = tf.Tensor | tf.IndexedSlices  # Slices have no repeated index.
 
 
 def state_variable(value: tf.Tensor | float, dtype: tf.DType = tf.float32) -> tf.Variable:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fractions
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -35,7 +34,7 @@ class Video:
         self.path = path
         self.timeline = timeline.scan(path, until)
         self.length, self.cut = self.timeline.length, self.timeline.cut
-        self._pixel_shape = fractions.Fraction(1)
+        self._pixel_shape = av.AVRational(1)
 
     def images(
         self, moments: Sequence[int], scaled: SideRule, interpolation: str

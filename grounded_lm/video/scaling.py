@@ -1,6 +1,5 @@
 """Turns a decoded frame into the upright RGB picture that a player shows, at a wanted size."""
 
-import fractions
 from collections.abc import Callable
 
 import av
@@ -54,7 +53,7 @@ class Scaler:
             self._interpolation |= Interpolation.FULL_CHR_H_INT
         self._reformatter = VideoReformatter()
 
-    def picture(self, frame: av.VideoFrame, pixel_shape: fractions.Fraction) -> np.ndarray:
+    def picture(self, frame: av.VideoFrame, pixel_shape: av.AVRational) -> np.ndarray:
         """uint8 [H, W, 3]. `pixel_shape` is a stored pixel's width over its height."""
         width, height = round(frame.width * pixel_shape), frame.height
         timeline.require_size(self._path, width, height)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import av
+import av.filter
 import numpy as np
 
 from grounded_lm.video import blank, decode

@@ -1,8 +1,9 @@
 """Exports a tiny model of each family, and replays it under the TensorFlow of each server image.
 
-usage: python -m tests.export.older_tensorflow [--environments=DIR] [RUN...]
+usage: python -m tests.export.older_tensorflow [--environments=DIR] [--python=PATH] [RUN...]
 
 It makes the environments tf219 and tf220 in DIR with pip, unless they are there (about 2 GB each).
+Those versions need an older Python, by default python3.12.
 Runs that are given take the place of the tiny models.
 """
 
@@ -10,7 +11,6 @@ import argparse
 import json
 import pathlib
 import subprocess
-import sys
 import tempfile
 import types
 
@@ -50,10 +50,10 @@ def differences(run, export, pythons, with_encoder=False):
     return [probes.compare(replayed(export, each, requests), live, requests) for each in pythons]
 
 
-def environment(folder, version):
+def environment(folder, version, base_python):
     python, ready = folder / "bin/python", list(folder.glob("lib/*/*/tensorflow_text"))
     if not ready:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([base_python, "-m", "venv", folder], check=True)
         packages = [f"tensorflow=={version}.*", f"tensorflow-text=={version}.*"]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return python
@@ -78,10 +78,11 @@ def tiny_runs(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--environments", type=pathlib.Path, default="build/environments")
+    parser.add_argument("--python", default="python3.12")
     parser.add_argument("runs", nargs="*")
     arguments = parser.parse_args()
     pythons = {
-        version: environment(arguments.environments / name, version)
+        version: environment(arguments.environments / name, version, arguments.python)
         for name, version in VERSIONS.items()
     }
     with tempfile.TemporaryDirectory() as temporary:

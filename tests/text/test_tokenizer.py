@@ -76,11 +76,22 @@ def test_any_text_is_spelled_and_decodes_to_its_normal_form(texts):
 
 def test_the_graph_folds_every_letter_as_python_does():
     letters = [c for c in map(chr, range(0x80, 0xD7A4)) if c.isalpha() and c not in "Σσ"]
+    # The graph's patterns are RE2's, which may not know the letters of the latest Unicode.
+    known = tf.strings.regex_full_match(letters, r"\pL").numpy()
+    letters = [letter for letter, is_known in zip(letters, known, strict=True) if is_known]
+    assert len(letters) > 40_000
     wanted = [normalization.fold(letter) for letter in letters]
     found = split_words([unicodedata.normalize("NFD", letter) for letter in letters]).to_list()
     for folded, words in zip(wanted, found, strict=True):
         if folded.isalpha() and "σ" not in folded:
             assert b"".join(words).decode() == folded
+
+
+def test_folding_tables_are_those_that_stored_tokenizers_were_learned_with():
+    """The digest is of release 0.2.0's tables, under Python 3.11 with its Unicode 14."""
+    tables = normalization.character_folds(), normalization.compositions()
+    text = json.dumps([sorted(table.items()) for table in tables])
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "f42be2b90f347d90"
 
 
 def test_search_cannot_write_part_of_a_character():

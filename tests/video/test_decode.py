@@ -65,6 +65,14 @@ def test_rotations_and_mirrors_are_applied(tmp_path, matrix):
     assert_same(ours(path), player_frames(path, *((96, 64) if matrix[0] else (64, 96))))
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    clean = render(tmp_path / "clean.avi", "-c:v mpeg4 -metadata title=cafe")
+    content = pathlib.Path(clean).read_bytes()
+    assert content.count(b"cafe") == 1
+    (tmp_path / "latin.avi").write_bytes(content.replace(b"cafe", "café".encode("latin-1")))
+    assert_same(ours(tmp_path / "latin.avi"), ours(clean))
+
+
 def test_wide_pixels_are_stretched(tmp_path):
     path = render(tmp_path / "wide.mp4", "-vf setsar=2")
     assert_same(ours(path), player_frames(path, 192, 64))
