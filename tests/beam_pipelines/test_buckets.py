@@ -121,7 +121,8 @@ def test_a_missing_client_is_named_before_anything_is_tried(monkeypatch):
 def test_the_worker_image_pins_what_the_launcher_has():
     root = pathlib.Path(__file__).parents[2]
     recipe = (root / "Dockerfile.worker").read_text()
-    [version] = re.findall(r"beam_python3.11_sdk:(\S+)", recipe)
+    [(python, version)] = re.findall(r"beam_python([\d.]+)_sdk:(\S+)", recipe)
+    assert python == (root / ".python-version").read_text().strip()
     assert f"apache-beam=={version}" in (root / "constraints.txt").read_text().replace("_", "-")
     assert re.search(r"COPY .*constraints.txt", recipe)
     assert "--constraint /source/constraints.txt" in recipe
