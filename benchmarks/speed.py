@@ -41,7 +41,7 @@ JOBS = {
     "extract efficientnet-b0": Job(("extract.py", "timm/efficientnet_b0.ra_in1k"), "frames/s"),
     "extract resnet-50": Job(("extract.py", "timm/resnet50.a1_in1k"), "frames/s"),
 }
-# In these, each side uses bfloat16 if the processor has it.
+# In these, the peer uses bfloat16 if the processor has it, and we use that or int8.
 _PEER_BFLOAT16 = ("bfloat16",) if precision.has_bfloat16() else ()
 _PEER_PRECISION = precision.resolve(precision.AUTO)
 for _name in (

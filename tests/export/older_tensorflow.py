@@ -55,6 +55,7 @@ def environment(folder, version, base_python):
     if not ready:
         subprocess.run([base_python, "-m", "venv", folder], check=True)
         packages = [f"tensorflow=={version}.*", f"tensorflow-text=={version}.*"]
+        packages.append("numpy<2.6")  # With a later one, TensorFlow 2.20 cannot be imported.
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return python
 
