@@ -30,6 +30,11 @@ def has_int8() -> bool:
     return b"avx512_vnni" in _instructions() or b"avx_vnni" in _instructions()
 
 
+def has_only_avx2() -> bool:
+    """Whether oneDNN runs without AVX-512, where its fused products are slower than plain ones."""
+    return b"avx2" in _instructions() and b"avx512f" not in _instructions()
+
+
 def resolve(precision: str) -> str:
     """The type to compute in. One that the processor lacks gives way to the next wider.
 

@@ -54,7 +54,9 @@ def test_smolvlm_equals_transformers(smolvlm):
     assert (encoder.width, encoder.spec(1.0).max_frames) == (4 * 6, 1)
 
 
-def test_siglip_equals_transformers(tmp_path):
+@pytest.mark.parametrize("only_avx2", [False, True])
+def test_siglip_equals_transformers(tmp_path, monkeypatch, only_avx2):
+    monkeypatch.setattr(precision, "has_only_avx2", lambda: only_avx2)
     assert_close(encoders.load(towers.write(tmp_path, *towers.siglip()), "float32"), SIGLIP)
 
 

@@ -1,26 +1,47 @@
 """Vision transformers in Keras: SigLIP, SmolVLM2's SigLIP with its connector, and DINOv2.
 
 B is the batch, N the tokens of one picture and W their width. Tokens travel as one matrix
-[B * N, W], because only then does oneDNN fuse a product with its bias and activation.
+[B * N, W], because only then does oneDNN fuse a product with its bias and activation. That
+pays only with AVX-512: with AVX2 alone, fusing is prevented.
 
 With `in_int8`, the layers that read normalised tokens multiply in eight bits. They do 7/12 of a
 block's dense arithmetic, and only their inputs have a known range.
 """
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from grounded_lm import int8
+from grounded_lm import int8, precision
 from grounded_lm.video import architecture
 from grounded_lm.video.architecture import Architecture
+from grounded_lm.video.encoders.encoder import on_gpu
 from grounded_lm.video.encoders.spreading import spread, spread_limit
+
+
+class UnfusedDense(keras.layers.Dense):
+    """A dense layer whose product oneDNN cannot fuse with what follows."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        # The check stands between the product and its bias, and the optimiser keeps it.
+        product = tf.ensure_shape(inputs @ self.kernel, [None, self.units])
+        return product + self.bias if self.use_bias else product
+
+
+def _unfused_gelu(values: tf.Tensor, approximate: bool) -> tf.Tensor:
+    """`tf.nn.gelu`, whose `erfc` and `pow` are slow as ops of their own."""
+    if not approximate:
+        return values * (0.5 + 0.5 * tf.math.erf(values * math.sqrt(0.5)))
+    slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh x) / 2 is the sigmoid of 2x.
+    return values * tf.sigmoid(values * (slope + slope * 0.044715 * tf.square(values)))
 
 
 def _dense(inputs: int, outputs: int, dtype: Any, **options: Any) -> keras.layers.Dense:
     """Starts from zeros, since drawing random weights would take longer than loading real ones."""
-    layer = keras.layers.Dense(outputs, kernel_initializer="zeros", dtype=dtype, **options)
+    kind = UnfusedDense if precision.has_only_avx2() and not on_gpu() else keras.layers.Dense
+    layer = kind(outputs, kernel_initializer="zeros", dtype=dtype, **options)
     layer.build((None, inputs))
     return layer
 
@@ -111,6 +132,8 @@ class Block(keras.layers.Layer):
         if self.in_int8:
             gelu = "GeluApproximate" if self.tanh_gelu else "GeluExact"
             return self.expand(inputs, activation=gelu)
+        if isinstance(self.expand, UnfusedDense):
+            return _unfused_gelu(self.expand(inputs), self.tanh_gelu)
         # Written out, because after a call of the layer oneDNN does not fuse the tanh GELU.
         hidden = tf.nn.bias_add(inputs @ self.expand.kernel, self.expand.bias)
         return tf.nn.gelu(hidden, approximate=self.tanh_gelu)
