@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 
 import av
@@ -14,6 +15,8 @@ _OPTIONS = {
     "merge_pmt_versions": "1",  # Joined broadcast streams may number their tracks differently.
     "pattern_type": "none",  # A % in an image's name is only a character.
 }
+# Most formats have no use for some of them.
+warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,6 @@
 import pathlib
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -71,6 +73,12 @@ def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
     assert content.count(b"cafe") == 1
     (tmp_path / "latin.avi").write_bytes(content.replace(b"cafe", "café".encode("latin-1")))
     assert_same(ours(tmp_path / "latin.avi"), ours(clean))
+
+
+def test_opening_a_video_prints_no_warning(tmp_path):
+    code = "import sys; from grounded_lm.video import decode; decode.Video(sys.argv[1])"
+    command = [sys.executable, "-c", code, render(tmp_path / "clip.mp4", "")]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 
 def test_wide_pixels_are_stretched(tmp_path):
