@@ -13,7 +13,7 @@ from export import layout, model_card, ops, probes, serving_files, warmup
 from export.session import SessionBackend
 from grounded_lm import int8
 from grounded_lm.errors import UserError
-from grounded_lm.precision import FLOAT32, INT8, resolve
+from grounded_lm.precision import BFLOAT16, FLOAT32, INT8, resolve
 from grounded_lm.runs import Run
 from grounded_lm.serving import backends
 from grounded_lm.serving.status import Status
@@ -70,7 +70,9 @@ def encode_signature(run: Run) -> Any:
             f"{run.path} was trained on {run.features or 'text alone'}, so it has no encoder. "
             "Leave out --with_encoder."
         )
-    return encoders.load_for(run.features, run.precision).from_jpeg
+    # An int8 tower may write bfloat16, which kills a server whose processor has only int8.
+    precision = BFLOAT16 if run.precision == INT8 else run.precision
+    return encoders.load_for(run.features, precision).from_jpeg
 
 
 def _save(functions: Mapping[str, Any], path: str) -> None:

@@ -1,15 +1,18 @@
 import dataclasses
 import io
+import types
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from grounded_lm import api, config
+from export import writer
+from grounded_lm import api, config, int8, precision
 from grounded_lm.errors import UserError
 from grounded_lm.video import encoders
 from tests import tiny
 from tests.export import command, double
+from tests.video import towers
 
 
 def test_a_client_gets_features_for_jpegs_from_the_export(runs, tmp_path):
@@ -39,3 +42,15 @@ def test_a_client_gets_features_for_jpegs_from_the_export(runs, tmp_path):
     images = np.array([damaged, jpegs[1]], object)
     reply = api.load(tmp_path / "export").backend.call("encode", images=images)
     assert reply["status"].tolist() == [1, 0]
+
+
+@pytest.mark.skipif(not precision.has_int8(), reason="the processor has no VNNI")
+def test_the_encoder_of_an_int8_export_has_no_int8_product(tmp_path):
+    encoder = encoders.load(towers.write(tmp_path, *towers.siglip()), "int8")
+    run = types.SimpleNamespace(features=encoder.spec(1.0), precision="int8")
+
+    def has_int8(signature):
+        return int8.OP in str(signature.get_concrete_function().graph.as_graph_def())
+
+    assert has_int8(encoder.from_jpeg)
+    assert not has_int8(writer.encode_signature(run))
